@@ -1,0 +1,1 @@
+"""The device header and xpu's own kernels, as package data."""

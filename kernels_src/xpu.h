@@ -1,0 +1,25 @@
+/* xpu.h: one kernel source for CUDA, HIP and OpenCL C, with the same bits from each.
+ *
+ * A dialect file gives the frame and a few primitives; the families are written once on top.
+ * Names that start with xpu_impl_ or XPU_IMPL_ are private and may change.
+ */
+#ifndef XPU_H
+#define XPU_H
+
+/* Values of XPU_DOT4. Left undefined, it follows the compiler's own macros. */
+#define XPU_DOT4_SCALAR 1
+#define XPU_DOT4_DP4A 2
+
+#if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
+#include "xpu/opencl.h"
+#elif defined(__CUDACC__)
+#include "xpu/cuda.h"
+#else
+#include "xpu/host.h"
+#endif
+
+#include "xpu/floats.h"
+#include "xpu/convert.h"
+#include "xpu/dot.h"
+
+#endif

@@ -1,0 +1,93 @@
+/* The CUDA dialect, for NVRTC and nvcc. */
+#define XPU_IMPL_CUDA 1
+
+#ifdef __CUDACC_RTC__ /* NVRTC ships no standard headers. */
+#include "xpu/integers.h"
+#else
+#include <stdint.h>
+#endif
+
+#define XPU_KERNEL extern "C" __global__ void
+#define XPU_FN static __device__ __forceinline__
+#define XPU_GLOBAL
+#define XPU_SHARED __shared__
+#define XPU_SHARED_PTR
+#define XPU_NATIVE_LANES 1
+#define XPU_IMPL_SIZED_KERNEL(size) XPU_KERNEL __launch_bounds__(size)
+
+#ifndef XPU_DOT4
+#if __CUDA_ARCH__ >= 610
+#define XPU_DOT4 XPU_DOT4_DP4A
+#else
+#define XPU_DOT4 XPU_DOT4_SCALAR
+#endif
+#endif
+
+#ifndef XPU_IMPL_CVT
+#define XPU_IMPL_CVT 1
+#endif
+
+#define XPU_IMPL_AXIS(of, d) ((d) == 0 ? of.x : (d) == 1 ? of.y : of.z)
+XPU_FN uint32_t xpu_local_id(int d) { return XPU_IMPL_AXIS(threadIdx, d); }
+XPU_FN uint32_t xpu_group_id(int d) { return XPU_IMPL_AXIS(blockIdx, d); }
+XPU_FN uint32_t xpu_local_size(int d) { return XPU_IMPL_AXIS(blockDim, d); }
+XPU_FN uint32_t xpu_num_groups(int d) { return XPU_IMPL_AXIS(gridDim, d); }
+XPU_FN uint64_t xpu_global_id(int d) {
+  return (uint64_t)xpu_group_id(d) * xpu_local_size(d) + xpu_local_id(d);
+}
+XPU_FN void xpu_barrier(void) { __syncthreads(); }
+
+XPU_FN uint32_t xpu_impl_bits(float x) { return __float_as_uint(x); }
+XPU_FN float xpu_impl_float(uint32_t bits) { return __uint_as_float(bits); }
+XPU_FN float xpu_impl_fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+XPU_FN float xpu_abs_f32(float x) { return fabsf(x); }
+XPU_FN float xpu_div_f32(float a, float b) { return __fdiv_rn(a, b); }
+XPU_FN float xpu_sqrt_f32(float x) { return __fsqrt_rn(x); }
+
+XPU_FN uint32_t xpu_atomic_add_u32(uint32_t* p, uint32_t value) { return atomicAdd(p, value); }
+XPU_FN void xpu_impl_atomic_max_u32(uint32_t* p, uint32_t value) {
+  /* Atomics on one address queue up in L2, and a maximum rarely changes, so look first. */
+  if (value > *(volatile uint32_t*)p) atomicMax(p, value);
+}
+
+/* The value of lane `self ^ distance`, for a distance below 32. All 32 lanes must call it. */
+XPU_FN uint32_t xpu_impl_exchange(uint32_t x, uint32_t distance) {
+  return __shfl_xor_sync(0xFFFFFFFFu, x, distance);
+}
+
+#define XPU_IMPL_DP4A(name, types)                                                    \
+  XPU_FN int32_t name(uint32_t a, uint32_t b, int32_t c) {                            \
+    asm("dp4a." types " %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));                 \
+    return c;                                                                         \
+  }
+#if XPU_DOT4 == XPU_DOT4_DP4A
+XPU_IMPL_DP4A(xpu_impl_dot4_ss, "s32.s32")
+XPU_IMPL_DP4A(xpu_impl_dot4_su, "s32.u32")
+XPU_IMPL_DP4A(xpu_impl_dot4_uu, "u32.u32")
+#endif
+
+/* cvt rounds to nearest even, saturates and turns NaN into 0, all in one instruction. */
+#define XPU_IMPL_CVT_RNI(name, type)                                                  \
+  XPU_FN int32_t name(float x) {                                                      \
+    int32_t rounded;                                                                  \
+    asm("cvt.rni.sat." type ".f32 %0, %1;" : "=r"(rounded) : "f"(x));                 \
+    return rounded;                                                                   \
+  }
+#if XPU_IMPL_CVT
+XPU_IMPL_CVT_RNI(xpu_impl_round_i8, "s8")
+XPU_IMPL_CVT_RNI(xpu_impl_round_u8, "u8")
+XPU_IMPL_CVT_RNI(xpu_impl_round_i16, "s16")
+
+#define XPU_IMPL_NATIVE_FLOAT16 1
+XPU_FN float xpu_impl_widen_f16(uint16_t bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+XPU_FN uint16_t xpu_impl_narrow_f16(float x) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+#endif
