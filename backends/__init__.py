@@ -1,0 +1,13 @@
+"""The backends, in the order in which their devices rank. None of them knows an op."""
+
+import importlib
+from typing import cast
+
+from xpu.backends.base import Backend
+
+NAMES = ("cuda", "opencl")
+
+
+def backend(name: str) -> Backend:
+    """Import a backend. That loads no driver: `probe` does."""
+    return cast(Backend, importlib.import_module(f"xpu.backends.{name}"))

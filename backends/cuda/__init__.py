@@ -1,0 +1,19 @@
+"""NVIDIA GPUs, through cuda-python's driver bindings and NVRTC."""
+
+from collections.abc import Sequence
+
+from xpu.backends.base import Hardware
+from xpu.errors import DeviceError
+
+REMEDY = (
+    "install NVIDIA's driver, then from xpu's folder: pip install '.[cuda]' "
+    "('.[cuda12]' for sm_50 to sm_70, or a driver older than 580)"
+)
+
+
+def probe() -> Sequence[Hardware]:
+    try:
+        from xpu.backends.cuda.device import list_devices
+    except ImportError as error:
+        raise DeviceError(f"cuda-bindings cannot be imported ({error})") from error
+    return list_devices()

@@ -1,0 +1,37 @@
+"""Any OpenCL 1.2 device, through pyopencl."""
+
+import importlib.metadata
+import os
+from collections.abc import Sequence
+
+from xpu.backends.base import Hardware
+from xpu.errors import DeviceError
+
+REMEDY = (
+    "install PoCL (sudo apt install pocl-opencl-icd) or your GPU's OpenCL driver, "
+    "or from xpu's folder: pip install '.[cpu]'"
+)
+
+
+def probe() -> Sequence[Hardware]:
+    _announce_intel_runtime()
+    # xpu caches binaries itself, and pyopencl's own cache fails where home is not writable.
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    try:
+        from xpu.backends.opencl.device import list_devices
+    except ImportError as error:
+        raise DeviceError(f"pyopencl cannot be imported ({error})") from error
+    return list_devices()
+
+
+def _announce_intel_runtime() -> None:
+    """Name the `cpu` extra's library to the loader: the .icd file in its wheel has a wrong path."""
+    try:
+        files = importlib.metadata.files("intel-opencl-rt") or []
+    except importlib.metadata.PackageNotFoundError:
+        return
+    libraries = [os.path.realpath(file.locate()) for file in files if file.name == "libintelocl.so"]
+    named = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(
+        dict.fromkeys(path for path in named + libraries if path)
+    )

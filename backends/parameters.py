@@ -1,0 +1,35 @@
+"""Kernel arguments as the array of addresses that pointer-based drivers take."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+
+
+class Parameters:
+    """The arguments of one launch, packed once so that a repeat only writes new pointers.
+
+    The driver reads them during the launch call, which releases the GIL: hold `lock` across
+    `point_at` and that call.
+    """
+
+    def __init__(self, arguments: Sequence[int | bytes | None]) -> None:
+        self.pointers = [argument for argument in arguments if isinstance(argument, int)]
+        self.lock = threading.Lock()
+        self._format = struct.Struct(f"{len(self.pointers)}Q")
+        self._slots = ctypes.create_string_buffer(self._format.size)
+        self._values = []
+        addresses = []
+        next_slot = ctypes.addressof(self._slots)
+        for argument in arguments:
+            if isinstance(argument, int):
+                addresses.append(next_slot)
+                next_slot += 8
+            else:
+                self._values.append(ctypes.create_string_buffer(argument or bytes(8)))
+                addresses.append(ctypes.addressof(self._values[-1]))
+        self._table = (ctypes.c_void_p * len(addresses))(*addresses)
+        self.address = ctypes.addressof(self._table)
+
+    def point_at(self, pointers: Sequence[int]) -> None:
+        self._format.pack_into(self._slots, 0, *pointers)
