@@ -1,0 +1,101 @@
+"""Which architecture has which feature, and which kernel variant each op gets from them."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+
+class Architecture(NamedTuple):
+    """Features of every architecture whose whole name matches. A name may match several rows."""
+
+    pattern: str
+    features: tuple[str, ...]
+
+
+ARCHITECTURES = (
+    Architecture(r"sm_\d{2,3}", ("cvt", "fp64")),
+    Architecture(r"sm_(6[1-9]|[7-9]\d|\d{3})", ("dp4a",)),
+    Architecture(r"sm_(7[5-9]|[89]\d|\d{3})", ("mma",)),
+    Architecture(r"sm_90", ("wgmma",)),
+)
+
+# How vendors name architectures, those without a row included.
+TARGET = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
+
+# Names that XPU_DISABLE takes. Those that no row above gives come from a device's driver.
+FEATURES = frozenset(
+    {"simd", "zerocopy", "fp64", "vnni", "avx2", "sdot4", "sudot4"}.union(
+        *(row.features for row in ARCHITECTURES)
+    )
+)
+
+FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic")
+OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray")
+
+
+class Variant(NamedTuple):
+    name: str
+    ops: tuple[str, ...]
+    needs: frozenset[str]
+    defines: Mapping[str, int | str]
+
+
+# An op gets the first row that lists it and whose needs the device meets.
+VARIANTS = (
+    Variant("dp4a", ("dot_acc",), frozenset({"dp4a"}), {"XPU_DOT4": "XPU_DOT4_DP4A"}),
+    Variant("cvt", FLOAT_OPS, frozenset({"cvt"}), {"XPU_IMPL_CVT": 1}),
+    Variant("simd", OPS, frozenset({"simd"}), {"SIMD": 1}),
+    Variant("scalar", OPS, frozenset(), {}),
+)
+
+_SCALAR_DEFINES: Mapping[str, int | str] = {
+    "XPU_DOT4": "XPU_DOT4_SCALAR",
+    "XPU_IMPL_CVT": 0,
+    "SIMD": 0,
+}
+
+
+def features_of(arch: str) -> frozenset[str]:
+    """The features that an architecture's name implies; none for a name that is not known."""
+    rows = (row for row in ARCHITECTURES if re.fullmatch(row.pattern, arch))
+    return frozenset(feature for row in rows for feature in row.features)
+
+
+def disabled_features() -> frozenset[str]:
+    names = frozenset(os.environ.get("XPU_DISABLE", "").lower().replace(",", " ").split())
+    if unknown := names - FEATURES:
+        raise ValueError(
+            f"XPU_DISABLE names {', '.join(sorted(unknown))}, which xpu does not know; "
+            f"choose from {', '.join(sorted(FEATURES))}"
+        )
+    return names
+
+
+@functools.cache
+def variant(op: str, features: frozenset[str]) -> Variant:
+    return next(row for row in VARIANTS if op in row.ops and row.needs <= features)
+
+
+def ladder(op: str, features: frozenset[str]) -> Iterator[frozenset[str]]:
+    """Features that select each variant of an op in turn, best first.
+
+    Where the scalar variant takes masking to reach, every feature is masked with it.
+    """
+    yield features
+    while needs := variant(op, features).needs:
+        features -= needs
+        yield features if variant(op, features).needs else frozenset()
+
+
+def defines(op: str, features: frozenset[str]) -> dict[str, int | str]:
+    """How the choice for an op reaches its kernels."""
+    chosen = variant(op, features).defines
+    return {**_SCALAR_DEFINES, **chosen, "HAS_FLOAT64": int("fp64" in features)}
+
+
+def header_defines(features: frozenset[str]) -> dict[str, int | str]:
+    """The choices that xpu.h takes, for a kernel that belongs to no single op."""
+    chosen = {**defines("quantize", features), **variant("dot_acc", features).defines}
+    return {name: value for name, value in chosen.items() if name.startswith("XPU_")}

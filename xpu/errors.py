@@ -1,0 +1,13 @@
+"""Device and compiler trouble. Bad arguments raise TypeError or ValueError instead."""
+
+
+class Error(RuntimeError):
+    """The base of everything that a device, a driver or a compiler can go wrong with."""
+
+
+class DeviceError(Error):
+    """A device is absent, unfit for the op, out of memory, or has failed."""
+
+
+class CompileError(Error):
+    """A kernel did not compile."""

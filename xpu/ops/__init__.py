@@ -1,0 +1,1 @@
+"""The ops. Each checks its arguments, lays them out and launches."""

@@ -1,0 +1,47 @@
+"""Packed words and integer dot products."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu import signatures
+from xpu.arguments import on_host
+
+Values = NDArray[Any]
+
+_SHIFTS = np.array([0, 8, 16, 24], np.uint32)
+
+
+def bytes_of(words: Values) -> Values:
+    """The four bytes of each word along a new last axis, lowest first."""
+    unsigned = (words.astype(np.uint32)[..., None] >> _SHIFTS).astype(np.uint8)
+    return unsigned.view(signatures.BYTE_OF[words.dtype.name])
+
+
+def vector_dots(a: Values, b: Values, c: Values) -> Values:
+    """c + sum(a_i * b_i) in int32, wrapping."""
+    sums = np.einsum("...i,...i->...", a, b, dtype=np.int32)
+    return np.asarray(np.add(sums, c.astype(np.int32)))
+
+
+def word_dots(a: Values, b: Values, c: Values) -> Values:
+    return vector_dots(bytes_of(a), bytes_of(b), c)
+
+
+def pack(q: Any) -> Values:
+    codes = on_host("q", signatures.pack(q))
+    fours = codes.view(np.uint8).reshape(*codes.shape[:-1], codes.shape[-1] // 4, 4)
+    words: Values = np.bitwise_or.reduce(fours << _SHIFTS, axis=-1)
+    return words.view(signatures.WORD_OF[codes.dtype.name])
+
+
+def unpack(words: Any) -> Values:
+    packed = on_host("words", signatures.unpack(words))
+    return bytes_of(packed).reshape(*packed.shape[:-1], 4 * packed.shape[-1])
+
+
+def dot_acc(a: Any, b: Any, c: Any = 0) -> Values:
+    a, b, c, _ = signatures.dot_acc(a, b, c)
+    dots = vector_dots if a.itemsize == 1 else word_dots
+    return dots(on_host("a", a), on_host("b", b), on_host("c", c))

@@ -1,0 +1,28 @@
+"""Float steps are float32, each rounded once to nearest even."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu import dtypes
+
+QUIET_NAN = {
+    "float16": 0x7E00,
+    "bfloat16": 0x7FC0,
+    "float32": 0x7FC00000,
+    "float64": 0x7FF8000000000000,
+}
+
+
+def float32(x: Any) -> NDArray[np.float32]:
+    with np.errstate(all="ignore"):
+        return np.asarray(x).astype(np.float32, copy=False)
+
+
+def rounded(x: Any, dtype: str) -> NDArray[Any]:
+    """A float result: rounded to `dtype`, with every NaN the positive quiet one."""
+    with np.errstate(all="ignore"):
+        result = np.array(x, dtypes.to_numpy(dtype))
+    result.view(f"u{result.itemsize}")[np.isnan(x)] = QUIET_NAN[dtype]
+    return result

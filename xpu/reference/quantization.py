@@ -1,0 +1,104 @@
+"""Floats to 8-bit codes and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu import signatures
+from xpu.arguments import on_host
+from xpu.arrays.view import Shape
+from xpu.grid import Grid
+from xpu.quantized import Quantized
+from xpu.reference.floats import float32, rounded
+
+Values = NDArray[Any]
+
+
+@np.errstate(all="ignore")
+def codes_of(x: Values, scale: Values, zero_point: Values, dtype: str) -> Values:
+    """t = rint(x / scale), NaN becomes 0, add the zero point, saturate."""
+    t = np.rint(float32(x) / float32(scale))
+    t = np.where(np.isnan(t), 0, t)
+    limits = np.iinfo(dtype)
+    return np.asarray(np.clip(t + float32(zero_point), limits.min, limits.max)).astype(dtype)
+
+
+@np.errstate(all="ignore")
+def values_of(q: Values, scale: Values, zero_point: Values, dtype: str) -> Values:
+    """float32(q - zero_point) * scale, rounded to `dtype`."""
+    return rounded(float32(q.astype(np.int32) - zero_point) * float32(scale), dtype)
+
+
+@np.errstate(all="ignore")
+def grid_of(x: Values, axes: Shape, dtype: str) -> tuple[Values, Values]:
+    """The scale and the zero point of each group that spans `axes`."""
+    low = float32(x.min(axes, keepdims=True, initial=0))
+    high = float32(x.max(axes, keepdims=True, initial=0))
+    if dtype == "int8":
+        scale = np.maximum(high, -low) / np.float32(127)
+    else:
+        scale = (high - low) / np.float32(255)
+    scale = np.where(scale == 0, 1, scale)
+    scale = rounded(np.where(np.isfinite(scale), scale, np.nan), "float32")
+    zeros = np.zeros(scale.shape, dtype)
+    return scale, zeros if dtype == "int8" else codes_of(-low, scale, zeros, dtype)
+
+
+def _for_each_element(entries: Values, shape: Shape, axis: int, block_size: int | None) -> Values:
+    if block_size is None or entries.shape[axis] == 1:
+        return entries
+    return entries.take(np.arange(shape[axis]) // block_size, axis)
+
+
+def _spread(grid: Grid, shape: Shape) -> tuple[Values, Values]:
+    scale, zero_point = (
+        _for_each_element(on_host(name, view), shape, grid.axis, grid.block_size)
+        for name, view in (("scale", grid.scale), ("zero_point", grid.zero_point))
+    )
+    return scale, zero_point
+
+
+def quantize(
+    x: Any,
+    scale: Any = 1.0,
+    zero_point: Any = None,
+    *,
+    dtype: Any = None,
+    axis: int | None = None,
+    block_size: int | None = None,
+) -> Values:
+    x, grid, dtype = signatures.quantize(x, scale, zero_point, dtype, axis, block_size)
+    return codes_of(on_host("x", x), *_spread(grid, x.shape), dtype)
+
+
+def dequantize(
+    q: Any,
+    scale: Any = None,
+    zero_point: Any = None,
+    *,
+    dtype: Any = "float32",
+    axis: int | None = None,
+    block_size: int | None = None,
+) -> Values:
+    q, grid, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
+    return values_of(on_host("q", q), *_spread(grid, q.shape), dtype)
+
+
+def quantize_dynamic(
+    x: Any, *, per: str = "row", block_size: int | None = None, dtype: Any = "int8"
+) -> Quantized:
+    view, (axes, block_size, shape), dtype = signatures.quantize_dynamic(x, per, block_size, dtype)
+    x = float32(on_host("x", view))
+    if block_size is None:
+        scale, zero_point = grid_of(x, axes, dtype)
+    else:  # Zeros fill the last block, and change no range.
+        size = min(block_size, x.shape[-1])
+        padded = np.zeros((*shape[:-1], shape[-1] * size), np.float32)
+        padded[..., : x.shape[-1]] = x
+        entries = grid_of(padded.reshape(*shape, size), (x.ndim,), dtype)
+        scale, zero_point = (each.reshape(shape) for each in entries)
+    codes = quantize(x, scale, zero_point, block_size=block_size)
+    return Quantized(codes, scale, zero_point if dtype == "uint8" else None, block_size)

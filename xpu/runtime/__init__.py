@@ -1,0 +1,1 @@
+"""Between the ops and the backends: devices, compiled kernels, memory and calls."""

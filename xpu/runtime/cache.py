@@ -1,0 +1,44 @@
+"""Compiled kernels on disk, shared between processes.
+
+An entry is named by the hash of the compiler's identity and the whole source, and holds a checksum
+and the binary. It appears by rename, so a reader sees all of it or nothing. A damaged entry is
+compiled again, and a folder that cannot be written costs only time.
+"""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from xpu.backends.base import Compiler
+
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("XPU_CACHE_DIR") or platformdirs.user_cache_dir("xpu")).expanduser()
+
+
+def compiled(compiler: Compiler, source: str) -> bytes:
+    key = hashlib.sha256(f"{compiler.identity}\0{source}".encode()).hexdigest()
+    path = folder() / f"{key}.bin"
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        binary = entry[_CHECKSUM_SIZE:]
+        if entry[:_CHECKSUM_SIZE] == hashlib.sha256(binary).digest():
+            return binary
+    binary = compiler.compile(source)
+    with contextlib.suppress(OSError):
+        _write(path, hashlib.sha256(binary).digest() + binary)
+    return binary
+
+
+def _write(path: Path, entry: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.write_bytes(entry)
+        draft.replace(path)

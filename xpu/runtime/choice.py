@@ -1,0 +1,150 @@
+"""Which device a call runs on."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+
+from xpu import backends
+from xpu.arrays.array import Array
+from xpu.arrays.view import Memory, View
+from xpu.errors import DeviceError
+from xpu.runtime import discovery
+from xpu.runtime.device import NUMPY_DEVICE, Device
+from xpu.runtime.discovery import Candidate
+
+_NAME = re.compile(r"(cuda|hip|opencl)(:\d+)?")
+_warned_of_numpy = False
+
+
+def choose(
+    requested: Device | str | None, operands: Mapping[str, View], *, floats: bool = False
+) -> Device:
+    """The device for an op on these operands; `floats` says that it needs exact floats."""
+    residents = {name: view.memory for name, view in operands.items() if view.memory.home}
+    if residents:
+        (first, memory), *others = residents.items()
+        for name, other in others:
+            if other.home != memory.home:
+                raise ValueError(
+                    f"{first} is on {memory.home} and {name} is on {other.home}; "
+                    f"move one with xpu.asarray({name}, device={memory.home!r})"
+                )
+        device = _home_of(memory)
+        if isinstance(requested, Device) and requested.id == device.id:
+            device = requested
+        elif requested is not None and not _describes(requested, device):
+            raise ValueError(
+                f"device is {str(requested)!r}, but {first} lives on {device.id}; leave device "
+                f"out, or move it with xpu.asarray({first}, device={str(requested)!r})"
+            )
+    elif requested is not None:
+        device = named(requested)
+    else:
+        kind = next((view.memory.kind for view in operands.values() if view.memory.kind), None)
+        device = _unasked(kind is not None and kind.prefers_cpu, floats)
+
+    if device._site is not None:
+        discovery.require_own_drivers()
+        if floats and device._site.float_fault:
+            raise DeviceError(
+                f"{device.id} runs only integer ops, because {device._site.float_fault}; "
+                "pass another device"
+            )
+    return device
+
+
+def named(name: object, argument: str = "device") -> Device:
+    """The device that a Device, an id, a backend name or "cpu" stands for."""
+    if isinstance(name, Device):
+        return name
+    name = _valid_name(name, argument)
+    if name == "numpy":
+        return NUMPY_DEVICE
+    backend = "opencl" if name == "cpu" else name.partition(":")[0]
+    if backend not in backends.NAMES:
+        raise DeviceError(f"{argument} is {name!r}, but this xpu has no {backend} backend")
+    probe = discovery.probe(backend)
+    matching = [
+        candidate
+        for candidate in probe.candidates
+        if name in (candidate.id, backend) or (name == "cpu" and candidate.hardware.facts.is_cpu)
+    ]
+    for device in _working(matching):
+        return device
+    if matching:
+        cause = f"{_faults(matching)}; see `xpu devices`"
+    elif probe.candidates and name != "cpu":
+        cause = f"choose from {', '.join(candidate.id for candidate in probe.candidates)}"
+    else:
+        cause = f"{probe.reason or 'no OpenCL driver offers the CPU'}; {probe.remedy}"
+    raise DeviceError(f"{argument} is {name!r}, which is not available: {cause}")
+
+
+def lives_on(view: View, name: str) -> bool:
+    """Whether a view is a device array on a device that the name describes."""
+    return view.memory.home is not None and _describes(name, _home_of(view.memory))
+
+
+def _home_of(memory: Memory) -> Device:
+    if isinstance(memory.array, Array):
+        return memory.array.device
+    return named(memory.home, "the arrays' device")
+
+
+def _valid_name(name: object, argument: str) -> str:
+    forms = "an id such as 'cuda:0' or 'opencl:1', a backend name, 'cpu' or 'numpy'"
+    if not isinstance(name, str):
+        raise TypeError(f"{argument} must be an xpu.Device, {forms}, not {type(name).__name__}")
+    if name not in ("cpu", "numpy") and not _NAME.fullmatch(name):
+        raise ValueError(f"{argument} is {name!r}, which names no device; use {forms}")
+    return name
+
+
+def _describes(requested: object, device: Device) -> bool:
+    if isinstance(requested, Device):
+        return False
+    name = _valid_name(requested, "device")
+    is_cpu = device._site is not None and device._site.hardware.facts.is_cpu
+    return name in (device.id, device.backend) or (name == "cpu" and is_cpu)
+
+
+def _working(candidates: Iterable[Candidate]) -> Iterator[Device]:
+    return (device for candidate in candidates if (device := candidate.device()))
+
+
+def _faults(candidates: Iterable[Candidate]) -> str:
+    return "; ".join(f"{c.id} is left out because {c.fault}" for c in candidates if c.fault)
+
+
+def _by_preference(prefers_cpu: bool) -> Iterator[Candidate]:
+    if prefers_cpu:
+        yield from (c for c in discovery.probe("opencl").candidates if c.hardware.facts.is_cpu)
+    yield from discovery.candidates()
+
+
+def _unasked(prefers_cpu: bool, floats: bool) -> Device:
+    if not prefers_cpu and (name := os.environ.get("XPU_DEVICE")):
+        return named(name, "XPU_DEVICE")
+    inexact = []
+    for device in _working(_by_preference(prefers_cpu)):
+        if floats and device._site is not None and device._site.float_fault:
+            inexact.append(f"{device.id}: {device._site.float_fault}")
+        else:
+            return device
+
+    global _warned_of_numpy
+    if not _warned_of_numpy:
+        _warned_of_numpy = True
+        probes = {name: discovery.probe(name) for name in backends.NAMES}
+        reasons = [f"{name}: {probe.reason}" for name, probe in probes.items() if probe.reason]
+        reasons += filter(None, [_faults(discovery.candidates()), *dict.fromkeys(inexact)])
+        warnings.warn(
+            f"xpu is using its NumPy reference, which is exact but slow ({'; '.join(reasons)}). "
+            f"For speed, {probes['opencl'].remedy}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return NUMPY_DEVICE

@@ -1,0 +1,74 @@
+"""The known-answer check that a device passes before its first use."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu import dispatch
+from xpu.runtime.device import Site
+
+DOT4 = "dot4"
+_COLUMNS = (DOT4,) * 4 + ("divide", "square root", "unfused multiply-add") + ("rounding",) * 2
+_ROWS = 256
+
+# Rows of (x, y, x / y) as bits. NumPy cannot be asked: the host may be flushing denormals.
+_DENORMALS = np.array(
+    [
+        (0x00000003, 0x40000000, 0x00000002),
+        (0x00800000, 0x40800000, 0x00200000),
+        (0x00000100, 0x00000002, 0x43000000),
+    ],
+    np.uint32,
+)
+
+
+def _pairs() -> NDArray[np.float32]:
+    """Ties, values that saturate, and then floats whose significands are well mixed."""
+    mixed = np.arange(2 * _ROWS, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    pairs = (mixed & np.uint32(0x83FFFFFF) | np.uint32(0x40000000)).view(np.float32).reshape(-1, 2)
+    edges = (0.5, 1.5, 2.5, -0.5, -1.5, 126.5, 127.5, -128.5, 254.5, 255.5, 3e9, -3e9, 45.5)
+    pairs[: len(edges)] = [(edge, 7.0) for edge in edges]
+    return pairs
+
+
+def _answers(pairs: NDArray[np.float32]) -> NDArray[Any]:
+    x, y = pairs[:, 0].copy(), pairs[:, 1].copy()
+    signs = (np.int8, np.uint8)
+    dots = [
+        (x.view(a).astype(np.int32) * y.view(b)).reshape(-1, 4).sum(1, np.int32) + x.view(np.int32)
+        for a in signs
+        for b in signs
+    ]
+    codes = [np.rint(x).clip(*limits).astype(np.int32) for limits in ((-128, 127), (0, 255))]
+    columns = (*dots, x / y, np.sqrt(abs(x)), x * y + x, *codes)
+    return np.stack([column.view(np.uint32) for column in columns], axis=1)
+
+
+def _run(site: Site, features: frozenset[str], pairs: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    hardware = site.hardware
+    results = np.zeros((len(pairs), len(_COLUMNS)), np.uint32)
+    previous = hardware.enter()
+    try:
+        function = site.function("selfcheck.c", "selfcheck", dispatch.header_defines(features))
+        leases = [site.pool.take(array.nbytes) for array in (pairs, results)]
+        source, target = (lease.block.handle for lease in leases)
+        queue = hardware.queue()
+        queue.upload(source, 0, pairs.reshape(-1).view(np.uint8))
+        queue.launch(function, (len(pairs), 1, 1), (1, 1, 1), (source, target))
+        queue.download(results.reshape(-1).view(np.uint8), target, 0)
+        queue.wait()
+    finally:
+        hardware.leave(previous)
+    return results
+
+
+def failures(site: Site, features: frozenset[str]) -> list[str]:
+    """What the device gets wrong. Raises xpu.Error if it cannot run the check at all."""
+    pairs = _pairs()
+    results = _run(site, features, np.concatenate([pairs.view(np.uint32), _DENORMALS[:, :2]]))
+    wrong = (results[:_ROWS] != _answers(pairs)).any(axis=0)
+    names = [name for name, failed in zip(_COLUMNS, wrong, strict=True) if failed]
+    if (results[_ROWS:, _COLUMNS.index("divide")] != _DENORMALS[:, 2]).any():
+        names.append("denormals")
+    return list(dict.fromkeys(names))

@@ -1,0 +1,114 @@
+"""What each op accepts. An op and its reference both start here, so they refuse the same input."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpu import arguments, dtypes
+from xpu.arrays.view import Shape, View, host_view
+from xpu.grid import Grid, code_dtype, read_grid
+from xpu.quantized import Quantized
+
+WORD_OF = {"int8": "int32", "uint8": "uint32"}
+BYTE_OF = {word: byte for byte, word in WORD_OF.items()}
+
+
+def quantize(
+    x: Any, scale: Any, zero_point: Any, dtype: Any, axis: Any, block_size: Any
+) -> tuple[View, Grid, str]:
+    view, codes = arguments.floats("x", x), code_dtype(dtype, zero_point)
+    return view, read_grid("x", view.shape, codes, scale, zero_point, axis, block_size), codes
+
+
+def dequantize(
+    q: Any, scale: Any, zero_point: Any, dtype: Any, axis: Any, block_size: Any
+) -> tuple[View, Grid, str]:
+    if isinstance(q, Quantized):
+        given = {"scale": scale, "zero_point": zero_point, "axis": axis, "block_size": block_size}
+        if extra := [name for name, value in given.items() if value is not None]:
+            raise ValueError(
+                f"q is a Quantized, which brings its own {extra[0]}; "
+                f"leave {extra[0]} out, or pass q.values"
+            )
+        q, scale, zero_point, block_size = q.values, q.scale, q.zero_point, q.block_size
+    view = arguments.typed("q", q, dtypes.CODES)
+    scale = 1.0 if scale is None else scale
+    grid = read_grid("q", view.shape, view.dtype, scale, zero_point, axis, block_size)
+    return view, grid, dtypes.named(dtype, ("float32", "float16", "bfloat16"))
+
+
+class Grouping(NamedTuple):
+    axes: Shape  # those that a group spans
+    block_size: int | None
+    shape: Shape  # of the scales
+
+
+def quantize_dynamic(x: Any, per: Any, block_size: Any, dtype: Any) -> tuple[View, Grouping, str]:
+    view, block_size = arguments.floats("x", x), arguments.block_size(block_size)
+    every = tuple(range(view.ndim))
+    spans = {"tensor": every, "row": every[-1:], "column": every[:-1]}
+    if not isinstance(per, str) or per not in spans:
+        error = ValueError if isinstance(per, str) else TypeError
+        raise error(f"per must be 'tensor', 'row' or 'column', not {per!r}")
+    if block_size is not None and per != "row":
+        raise ValueError(f"block_size splits rows, but per is {per!r}; use per='row' or no blocks")
+    if block_size is not None and not view.ndim:
+        raise ValueError("block_size splits the last axis, but x is 0-d; leave block_size out")
+    shape = [1 if d in spans[per] else n for d, n in enumerate(view.shape)]
+    if block_size is not None:
+        shape[-1] = -(-view.shape[-1] // block_size)
+    return view, Grouping(spans[per], block_size, tuple(shape)), dtypes.named(dtype, dtypes.CODES)
+
+
+def pack(q: Any) -> View:
+    view = arguments.typed("q", q, dtypes.CODES)
+    if not view.ndim or view.shape[-1] % 4:
+        raise ValueError(
+            f"q has shape {view.shape}, but a word holds 4 bytes; pad the last axis with zeros to "
+            "a multiple of 4 (dot_acc also takes unpacked vectors of any length)"
+        )
+    return view
+
+
+def unpack(words: Any) -> View:
+    """The words, with at least one axis."""
+    view = arguments.typed("words", words, dtypes.WORDS)
+    return view if view.ndim else view.with_axis(0, 1, view.itemsize)
+
+
+def dot_acc(a: Any, b: Any, c: Any) -> tuple[View, View, View, Shape]:
+    """The three operands and the shape of the result."""
+    first, second = (
+        _word_or_typed(name, value, (*dtypes.CODES, *dtypes.WORDS))
+        for name, value in (("a", a), ("b", b))
+    )
+    addend = _word_or_typed("c", c, dtypes.WORDS)
+    if first.itemsize != second.itemsize:
+        raise TypeError(
+            f"a is {first.dtype} and b is {second.dtype}, but packed words and vectors of bytes "
+            "do not mix; xpu.pack the bytes, or xpu.unpack the words"
+        )
+    shapes = {"a": first.shape, "b": second.shape}
+    if first.dtype in dtypes.CODES:
+        if not first.ndim or first.shape[-1:] != second.shape[-1:]:
+            raise ValueError(
+                f"a has shape {first.shape} and b has {second.shape}, but 8-bit operands are "
+                "vectors along the last axis; give both a last axis of the same length"
+            )
+        shapes = {f"{name} without its last axis": shape[:-1] for name, shape in shapes.items()}
+    return first, second, addend, arguments.broadcast({**shapes, "c": addend.shape})
+
+
+def _word_or_typed(name: str, value: Any, allowed: tuple[str, ...]) -> View:
+    if isinstance(value, int) and not isinstance(value, bool):
+        if not -(1 << 31) <= value < 1 << 32:
+            raise ValueError(f"{name} does not fit a 32-bit word; keep it in [-2**31, 2**32)")
+        return host_view(name, np.array(value & 0xFFFFFFFF, np.uint32).view(np.int32))
+    if isinstance(value, list | tuple | float | bool):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, which does not say how wide or signed it is; "
+            f"pass np.asarray({name}, dtype) with dtype {dtypes.listed(allowed)}"
+        )
+    return arguments.typed(name, value, allowed)

@@ -1,0 +1,65 @@
+"""Rows that are read once and held, in registers or a cache, while a result is found for them.
+
+Operands 0 and 1 have an element for each index. Operands 2 and 3 have one for each row.
+"""
+
+from functools import partial
+
+from xpu.runtime.call import Call
+from xpu.runtime.spaces import Space, simplify
+from xpu.walks import layout
+from xpu.walks.layout import Body, Tiling
+
+_MAX_CHUNKS = 8  # for a thread, at 4 registers each
+_LONGEST_CPU_ROW = 1 << 16
+_LONGEST_STRIDED_ROW = {"cpu": 16, "gpu": 128}
+_STRIDED_PER_THREAD = 32
+
+
+def _is_adjacent(space: Space) -> bool:
+    return all(view.strides[-1] == view.itemsize for view in space[:2])
+
+
+def _width(space: Space) -> int:
+    return layout.VECTOR_BYTES // min(space[1].itemsize, 4)
+
+
+def can_hold(call: Call, space: Space) -> bool:
+    length = space[0].shape[-1]
+    if not _is_adjacent(space):
+        return length <= _LONGEST_STRIDED_ROW["cpu" if call.on_simd else "gpu"]
+    if call.on_simd:
+        return length <= _LONGEST_CPU_ROW
+    return length <= call.facts.max_group * _MAX_CHUNKS * _width(space)
+
+
+def hold_rows(call: Call, body: Body, space: Space) -> None:
+    """Run a body that is a whole kernel over the rows along the last axis."""
+    space = simplify(space, lead=1, keep_last=True)
+    call.sweep(space, {0, 2, 3}, partial(_launch, call, body), keep_last=True)
+
+
+def _launch(call: Call, body: Body, space: Space) -> None:
+    modes = ["STEPPED" if view.constant is None else "CONSTANT" for view in space]
+    if call.on_simd:
+        modes[:2] = map(layout.cpu_mode, space[:2])
+        layout.launch_cpu(call, body, "ROWS", space, modes)
+        return
+    tiling, ragged = _tiling(call, space)
+    body = body._replace(defines={**body.defines, "RAGGED": int(ragged)})
+    layout.launch_gpu(call, body, "ROWS", space, modes, tiling)
+
+
+def _tiling(call: Call, space: Space) -> tuple[Tiling, bool]:
+    """The tiling, and whether rows start or end inside a chunk."""
+    length, width = space[0].shape[-1], _width(space)
+    starts = [view.narrowed(view.ndim - 1, 0, 1) for view in space[:2]]
+    ragged = bool(length % width) or not all(v.is_aligned(width * v.itemsize) for v in starts)
+    if not _is_adjacent(space) or (ragged and length < 4 * width):
+        team = layout.power_of_two_above(-(-length // _STRIDED_PER_THREAD))
+        chunks = layout.power_of_two_above(-(-length // team))
+        return Tiling(1, chunks, min(128, call.facts.max_group), team), False
+    row_chunks = -(-(length + (width - 1) * ragged) // width)
+    team = min(layout.power_of_two_above(-(-row_chunks // 4)), call.facts.max_group)
+    group = max(team, min(128, call.facts.max_group))
+    return Tiling(width, -(-row_chunks // team), group, team), ragged
