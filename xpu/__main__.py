@@ -1,0 +1,3 @@
+from xpu.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""`xpu verify`: every op on every device and variant, against the reference."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from xpu.dtypes import CODES
+from xpu.runtime import choice, discovery
+from xpu.runtime.device import NUMPY_DEVICE, Device
+from xpu.verification import runner
+from xpu.verification.cases import CASES
+from xpu.verification.runner import Outcome
+
+
+def verify(
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Also convert all 2^32 floats to int8 and uint8.")
+    ] = False,
+    device: Annotated[
+        str | None, typer.Option(metavar="ID", help="Check this device alone.")
+    ] = None,
+) -> None:
+    """Check that every device gives the reference's bits. Exits with 1 if one does not."""
+    devices = discovery.devices() if device is None else [choice.named(device, "--device")]
+    outcomes = _run(devices, exhaustive)
+
+    console = Console(markup=False, highlight=False, soft_wrap=True)
+    for each in devices:
+        console.print(f"{each.id}  {each.name}")
+    table = Table("op", "device", "variant", "digest", "result", box=None, pad_edge=False)
+    for outcome in outcomes:
+        verdict, style = ("MISMATCH", "red") if outcome.fault else ("ok", None)
+        row = outcome.op, outcome.device.id, outcome.variant, outcome.digest, verdict
+        table.add_row(*row, style=style)
+    console.print("", table, "")
+
+    failed = [outcome for outcome in outcomes if outcome.fault]
+    for outcome in failed:
+        console.print(f"{outcome.op} on {outcome.device.id} ({outcome.variant}), {outcome.fault}")
+    if device is None:
+        for candidate in discovery.candidates():
+            working = candidate.device()
+            if fault := (
+                working._site.float_fault if working and working._site else candidate.fault
+            ):
+                console.print(f"{candidate.id} is not fully checked, because {fault}")
+    if failed:
+        raise typer.Exit(1)
+    if devices == [NUMPY_DEVICE]:
+        console.print("Only NumPy ran. `xpu devices` says how to get a device.")
+    else:
+        console.print("Every result matches the reference, bit for bit.")
+
+
+def _run(devices: list[Device], exhaustive: bool) -> list[Outcome]:
+    outcomes = []
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        for op, cases in CASES.items():
+            task = progress.add_task(op, total=len(list(cases())))
+            outcomes += runner.check(op, devices, partial(progress.advance, task))
+        if exhaustive:
+            task = progress.add_task(runner.ALL_FLOATS, total=runner.FLOAT_BATCHES * len(CODES))
+            # On the device `numpy` this would only compare the reference with itself.
+            real = [each for each in devices if each != NUMPY_DEVICE] or devices
+            batches = range(runner.FLOAT_BATCHES)
+            outcomes += runner.check_floats(batches, real, partial(progress.advance, task))
+    return outcomes

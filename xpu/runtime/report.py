@@ -1,0 +1,57 @@
+"""What this machine, or an architecture, can do: the data behind `xpu devices`."""
+
+from typing import Any
+
+import numpy as np
+
+from xpu import backends, dispatch
+from xpu.runtime import discovery
+from xpu.runtime.device import Device
+
+
+def of_machine() -> dict[str, Any]:
+    devices = [_of_device(device) for device in discovery.devices()]
+    probes = {name: discovery.probe(name) for name in backends.NAMES}
+    return {
+        "devices": devices,
+        "left_out": [
+            {"id": candidate.id, "name": candidate.hardware.facts.name, "reason": candidate.fault}
+            for candidate in discovery.candidates()
+            if candidate.fault
+        ],
+        "missing": [
+            {"backend": name, "reason": probe.reason, "remedy": probe.remedy}
+            for name, probe in probes.items()
+            if probe.reason
+        ],
+    }
+
+
+def of_target(target: str) -> dict[str, Any]:
+    arch = target.lower().partition(":")[0]  # AMD's tools add modes, as in gfx90a:xnack-
+    if not dispatch.TARGET.fullmatch(arch):
+        raise ValueError(f"target is {target!r}; name an architecture as in sm_61 or gfx906")
+    features = dispatch.features_of(arch) - dispatch.disabled_features()
+    variants = {op: dispatch.variant(op, features).name for op in dispatch.OPS}
+    return {"arch": arch, "features": sorted(features), "variants": variants}
+
+
+def _of_device(device: Device) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "id": device.id,
+        "backend": device.backend,
+        "name": device.name,
+        "arch": device.arch,
+        "memory": None,
+        "driver": f"NumPy {np.__version__}",
+        "compiler": None,
+        "features": sorted(device.features),
+        "fault": None,
+        "variants": {op: next(iter(device._variants(op)), None) for op in dispatch.OPS},
+    }
+    if site := device._site:
+        facts, compiler = site.hardware.facts, site.hardware.compiler
+        entry.update(
+            memory=facts.memory, driver=facts.driver, compiler=compiler.name, fault=site.float_fault
+        )
+    return entry

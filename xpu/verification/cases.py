@@ -1,0 +1,105 @@
+"""The fixed calls of each op. Users compare digests between releases, so an op's calls stay."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpu.dtypes import CODES, FLOATS, WORDS
+from xpu.verification.inputs import extremes, floats, groups, integers, moderate, noise, scales
+
+
+class Case(NamedTuple):
+    label: str
+    arguments: dict[str, Any]
+
+
+def _case(label: str, **arguments: Any) -> Case:
+    return Case(label, arguments)
+
+
+def _quantize() -> Iterator[Case]:
+    for dtype in CODES:
+        yield _case(f"plain {dtype}", x=floats((4099,), "float32", 1), dtype=dtype)
+    for dtype in FLOATS:
+        yield _case(f"from {dtype}", x=floats((4099,), dtype, 2, 7), scale=7, zero_point=-3)
+    for step in (0.1, 1e-41, 1e-20, 3e36):
+        yield _case(f"scale {step}", x=floats((1031,), "float32", 3, step), scale=step)
+    for label, shape in (("rows", (37, 1)), ("columns", (1, 132))):
+        scale, zero_point = scales(shape, 4), integers(shape, "uint8", 5)
+        x = floats((37, 132), "float32", 6, scale)
+        yield _case(label, x=x, scale=scale, zero_point=zero_point)
+    yield _case("extreme scales", x=floats((64, 36), "float32", 7), scale=extremes((64, 1), 8))
+    x = floats((9, 133), "float16", 9)
+    yield _case("short last block", x=x, scale=scales((9, 5), 10), block_size=32)
+    yield _case("strided", x=floats((41, 67), "float32", 11)[::-2, 1::3], scale=0.3)
+    yield _case("empty", x=np.zeros((0, 3), np.float32))
+
+
+def _dequantize() -> Iterator[Case]:
+    q = integers((257, 36), "int8", 20)
+    for dtype in ("float32", "float16", "bfloat16"):
+        scale = floats((257, 1), "float32", 21, 2**-24)
+        yield _case(f"to {dtype}", q=q, scale=scale, zero_point=5, dtype=dtype)
+    q, zero_point = integers((9, 133), "uint8", 22), integers((9, 5), "uint8", 23)
+    scale = scales((9, 5), 24).astype(np.float16)
+    yield _case("short last block", q=q, scale=scale, zero_point=zero_point, block_size=32)
+    yield _case("transposed", q=q.T, scale=1e-41, zero_point=255)
+
+
+def _quantize_dynamic() -> Iterator[Case]:
+    for dtype in CODES:
+        yield _case(f"rows, {dtype}", x=groups((25, 133), "float32", 30), dtype=dtype)
+        x = np.ascontiguousarray(groups((28, 301), "float32", 31).T)
+        yield _case(f"columns, {dtype}", x=x, per="column", dtype=dtype)
+        yield _case(f"tensor, {dtype}", x=moderate((7, 10007), 32), per="tensor", dtype=dtype)
+    yield _case("rows of 4096", x=groups((13, 4096), "bfloat16", 33))
+    yield _case("short last block", x=groups((25, 72), "float16", 34), block_size=32)
+    yield _case("from float64", x=floats((99, 3), "float64", 35))
+    yield _case("empty rows", x=np.zeros((3, 0), np.float32))
+
+
+def _pack() -> Iterator[Case]:
+    for dtype in CODES:
+        yield _case(dtype, q=integers((33, 20), dtype, 40))
+        yield _case(f"transposed {dtype}", q=integers((20, 33), dtype, 41).T)
+
+
+def _unpack() -> Iterator[Case]:
+    for dtype in WORDS:
+        yield _case(dtype, words=integers((33, 5), dtype, 50))
+        yield _case(f"transposed {dtype}", words=integers((5, 33), dtype, 51).T)
+
+
+def _dot_acc() -> Iterator[Case]:
+    for first, second in itertools.product(WORDS, WORDS):
+        a, b = integers((4099,), first, 60), integers((4099,), second, 62)
+        yield _case(f"{first} by {second}", a=a, b=b, c=integers((4099,), "int32", 64))
+    for first, second in itertools.product(CODES, CODES):
+        a, b = integers((19, 389), first, 66), integers((19, 389), second, 68)
+        yield _case(f"{first} by {second}", a=a, b=b, c=2**31 - 1)
+    a, b = integers((5, 1, 3), "int8", 70), integers((1, 7, 3), "uint8", 72)
+    yield _case("broadcast", a=a, b=b, c=integers((5, 7), "uint32", 74))
+    a, b = integers((301, 36), "int8", 76).T, integers((1, 301), "uint8", 78)
+    yield _case("transposed", a=a, b=b)
+    a = np.full((2, 70001), 255, np.uint8)
+    yield _case("a sum that wraps", a=a, b=a, c=-1)
+
+
+def _asarray() -> Iterator[Case]:
+    yield _case("float32", x=extremes((33, 21), 80))
+    for dtype in ("bfloat16", "float64"):
+        yield _case(dtype, x=noise((33, 21), dtype, 80))
+    yield _case("strided", x=integers((33, 21), "int8", 81)[::-1, ::2])
+
+
+CASES: dict[str, Callable[[], Iterator[Case]]] = {
+    "quantize": _quantize,
+    "dequantize": _dequantize,
+    "quantize_dynamic": _quantize_dynamic,
+    "pack": _pack,
+    "unpack": _unpack,
+    "dot_acc": _dot_acc,
+    "asarray": _asarray,
+}

@@ -1,0 +1,99 @@
+"""Running cases on devices, and keeping the score."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+import xpu
+from xpu.dtypes import CODES
+from xpu.runtime.device import Device
+from xpu.verification.cases import CASES, Case
+from xpu.verification.comparison import difference, digest
+
+ALL_FLOATS = "all floats"
+FLOAT_BATCH = 1 << 22
+FLOAT_BATCHES = (1 << 32) // FLOAT_BATCH
+_MAX_THREADS = 16
+
+Result = tuple[bytes, str | None]  # of one case on one variant: its digest, and what is wrong
+
+
+class Outcome:
+    """How one variant on one device has done on the cases of one op."""
+
+    def __init__(self, op: str, variant: str, device: Device) -> None:
+        self.op, self.variant, self.device = op, variant, device
+        self.fault: str | None = None  # the first one
+        self._hash = hashlib.sha256()
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+    def add(self, result: Result) -> None:
+        self._hash.update(result[0])
+        self.fault = self.fault or result[1]
+
+
+def _outcomes(label: str, op: str, devices: Iterable[Device]) -> list[Outcome]:
+    return [Outcome(label, *each) for device in devices for each in device._variants(op).items()]
+
+
+def _try(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
+    # asarray has no arithmetic: what goes to a device must come back.
+    expected = (
+        case.arguments["x"] if op == "asarray" else getattr(xpu.reference, op)(**case.arguments)
+    )
+    right = digest(expected), None
+
+    def on(device: Device) -> Result:
+        try:
+            got = getattr(xpu, op)(**case.arguments, device=device)
+            fault = difference(got, expected, case.arguments)
+        except xpu.Error as error:
+            return b"", f"{case.label}: {error}"
+        return right if fault is None else (digest(got), f"{case.label}: {fault}")
+
+    return [on(outcome.device) for outcome in outcomes]
+
+
+def _score(
+    outcomes: list[Outcome], trials: Iterable[list[Result]], advance: Callable[[], None]
+) -> list[Outcome]:
+    for results in trials:
+        for outcome, result in zip(outcomes, results, strict=True):
+            outcome.add(result)
+        advance()
+    return outcomes
+
+
+def check(op: str, devices: Iterable[Device], advance: Callable[[], None]) -> list[Outcome]:
+    """Run an op's fixed cases, and call `advance` after each."""
+    outcomes = _outcomes(op, op, devices)
+    return _score(outcomes, map(partial(_try, op, outcomes), CASES[op]()), advance)
+
+
+def check_floats(
+    batches: Iterable[int], devices: Iterable[Device], advance: Callable[[], None]
+) -> list[Outcome]:
+    """Convert every float32 of these batches to both 8-bit types. `advance` follows each."""
+    outcomes = _outcomes(ALL_FLOATS, "quantize", devices)
+
+    def trial(job: tuple[int, str]) -> list[Result]:
+        batch, dtype = job
+        bits = np.arange(FLOAT_BATCH, dtype=np.uint32)
+        bits += batch * FLOAT_BATCH
+        case = Case(f"to {dtype}", {"x": bits.view(np.float32), "dtype": dtype})
+        return _try("quantize", outcomes, case)
+
+    # The reference takes most of the time, and NumPy lets threads share it.
+    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        jobs = [(batch, dtype) for batch in batches for dtype in CODES]
+        return _score(outcomes, threads.map(trial, jobs), advance)
+    finally:
+        threads.shutdown(cancel_futures=True)
