@@ -1,0 +1,67 @@
+"""What NVRTC makes of xpu's kernels, for architectures that need not be here."""
+
+import re
+
+import pytest
+
+from tests.compiled.nvidia import ARCHITECTURES, compile_all, disassemble
+from tests.support.recording import every_kernel
+from xpu import dispatch
+
+pytestmark = pytest.mark.parametrize("arch", ARCHITECTURES)
+
+
+def listings(arch, file, **defines):
+    """One kernel of a file for each sign pair that it has, with its listing."""
+    chosen = {}
+    for kernel in every_kernel(arch):
+        if kernel.file == file and defines.items() <= kernel.defines.items():
+            signs = kernel.defines.get("SIGNED1"), kernel.defines.get("SIGNED2")
+            chosen.setdefault(signs, kernel.source)
+    assert chosen
+    return dict(zip(chosen, disassemble(arch, *chosen.values()), strict=True))
+
+
+def test_every_kernel_compiles_without_local_memory(arch):
+    kernels = every_kernel(arch)
+    stacks = compile_all(arch, *(kernel.source for kernel in kernels))
+    assert [kernel for kernel, stack in zip(kernels, stacks, strict=True) if stack] == []
+
+
+@pytest.mark.parametrize("file", ["ops/dot_words.c", "ops/dot_vectors.c"])
+def test_each_sign_pair_gets_its_dp4a(arch, file):
+    found = listings(arch, file)
+    assert len(found) == 4
+    for signs, listing in found.items():
+        forms = {tuple(sorted(pair)) for pair in re.findall(r"IDP\.4A\.([SU])8\.([SU])8", listing)}
+        expected = {tuple(sorted("US"[signed] for signed in signs))}
+        assert forms == (set() if arch == "sm_50" else expected)
+
+
+@pytest.mark.parametrize(("dtype", "sign"), [("INT8", "S"), ("UINT8", "U")])
+def test_quantize_loads_16_bytes_and_converts_in_hardware(arch, dtype, sign):
+    (listing,) = listings(arch, "ops/quantize.c", TYPE0=dtype, SHIFTED=0).values()
+    assert re.search(r"LDG\.E\S*\.128", listing)
+    conversions = set(re.findall(r"F2IP?\.(\S+)", listing))
+    # A further suffix would flush denormals, or round in another way than to nearest even.
+    if arch in ("sm_50", "sm_61"):  # cvt.rni.sat takes two instructions here
+        assert conversions == {f"{sign}32.F32"}
+        assert re.search(rf"I2I\.{sign}8\.\S*SAT", listing)
+    else:
+        assert conversions in ({f"{sign}8.NTZ"}, {f"{sign}8.F32.NTZ"})
+
+
+def test_the_header_chooses_as_the_dispatcher_does(arch):
+    chosen = dispatch.header_defines(dispatch.features_of(arch))
+    agreement = " && ".join(f"{name} == {value}" for name, value in chosen.items())
+    source = every_kernel(arch)[0]._replace(defines={}).source
+    assert compile_all(arch, f'{source}static_assert({agreement}, "");') == [0]
+
+
+def test_local_memory_would_be_noticed(arch):
+    source = """extern "C" __global__ void spill(int* p) {
+      int table[64];
+      for (int i = 0; i < 64; i++) table[p[i] & 63] = i;
+      *p = table[*p & 63];
+    }"""
+    assert compile_all(arch, source) == [256]

@@ -1,0 +1,80 @@
+import os
+from collections import Counter
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests.support import devices, needs
+
+# Tests keep their kernels apart from the user's, and between runs.
+os.environ.setdefault("XPU_CACHE_DIR", str(Path(__file__).parents[1] / ".tools" / "kernels"))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take the whole GPU
+
+# A new layout may compile a new kernel, so an example is slow and a handful has to do.
+_common = {
+    "deadline": None,
+    "database": None,
+    "suppress_health_check": list(hypothesis.HealthCheck),
+}
+hypothesis.settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
+hypothesis.settings.register_profile("thorough", max_examples=400, **_common)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", help="run device tests on this backend alone")
+    parser.addoption(
+        "--require",
+        action="append",
+        default=[],
+        help="needs, separated by commas, whose absence fails a test instead of skipping it",
+    )
+
+
+def pytest_configure(config):
+    needs.required = set(",".join(config.getoption("--require")).split(","))
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in Counter(report.longrepr[2] for report in skipped).items():
+        terminalreporter.line(f"{count:4} {reason}", yellow=True)
+
+
+def pytest_generate_tests(metafunc):
+    """`device` is each variant of each device. `driven` leaves out the NumPy reference."""
+    for fixture in {"device", "driven"}.intersection(metafunc.fixturenames):
+        found = devices.variants(metafunc.config.getoption("--backend"))
+        names = [name for name in found if fixture == "device" or name != "numpy"]
+        metafunc.parametrize(fixture, [found[name] for name in names], ids=names, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return devices.present(request.param)
+
+
+@pytest.fixture(scope="session")
+def driven(request):
+    return devices.present(request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return devices.present(devices.first("cpu"))
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    return devices.present(devices.first("cuda", "hip"))
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return needs.module("torch")
+
+
+@pytest.fixture(scope="session")
+def jax():
+    return needs.module("jax")

@@ -1,0 +1,53 @@
+"""The devices that tests run on."""
+
+import functools
+from typing import NamedTuple
+
+import xpu
+from tests.support import needs
+from xpu import backends, dispatch
+from xpu.runtime import choice, discovery
+
+
+class Absent(NamedTuple):
+    need: str
+    reason: str
+
+
+@functools.cache
+def variants(only=None):
+    """Every set of features that gives some op another variant, on every device, by a name."""
+    found = {}
+    for backend in backends.NAMES if only is None else [only]:
+        probe = discovery.probe(backend)
+        if probe.reason:
+            found[backend] = Absent(backend, probe.reason)
+        for candidate in probe.candidates:
+            device = candidate.device()
+            if device is None:
+                found[candidate.id] = Absent(backend, candidate.fault)
+                continue
+            found[device.id] = device
+            for op in dispatch.OPS:
+                for name, masked in device._variants(op).items():
+                    if masked not in found.values():
+                        found[f"{device.id}-{name}"] = masked
+    if only is None:
+        found["numpy"] = xpu.devices()[-1]
+    return found
+
+
+def first(*names):
+    reasons = []
+    for name in names:
+        try:
+            return choice.named(name)
+        except xpu.Error as error:
+            reasons.append(str(error))
+    return Absent(names[0], reasons[0])
+
+
+def present(device):
+    if isinstance(device, Absent):
+        needs.missing(*device)
+    return device

@@ -1,0 +1,81 @@
+"""The kernels that an architecture would get, found by running ops on an idle device."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+import xpu
+from xpu import dispatch
+from xpu.backends.base import Facts, Hardware, Queue
+from xpu.runtime import sources
+from xpu.runtime.device import Device, Site
+from xpu.verification.cases import CASES
+
+
+class Kernel(NamedTuple):
+    file: str
+    defines: dict
+
+    @property
+    def source(self):
+        return sources.assemble(self.file, self.defines)
+
+
+def _nothing(*arguments):
+    return None
+
+
+class _IdleQueue(Queue):
+    upload = download = launch = mark = follow = wait = _nothing
+
+
+class _IdleHardware(Hardware):
+    load = free = synchronize = _nothing
+
+    def __init__(self, arch):
+        self.facts = Facts("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 100)
+        self._addresses = itertools.count(1 << 40, 1 << 40)
+
+    def allocate(self, size):
+        address = next(self._addresses)
+        return address, address
+
+    def pin(self, size):
+        return np.empty(size, np.uint8)
+
+    def queue(self, stream=None):
+        return _IdleQueue()
+
+    copy_queue = queue
+
+
+class _RecordingSite(Site):
+    def __init__(self, arch):
+        super().__init__(_IdleHardware(arch))
+        self.kernels = []
+
+    def function(self, file, name, defines):
+        if (kernel := Kernel(file, dict(defines))) not in self.kernels:
+            self.kernels.append(kernel)
+
+
+def kernels_of(arch, work):
+    """What `work(device)` would compile on a GPU of this architecture."""
+    site = _RecordingSite(arch)
+    work(Device("idle:0", "idle", "idle", arch, dispatch.features_of(arch), site))
+    return site.kernels
+
+
+@functools.cache
+def every_kernel(arch):
+    """The self-check, and all that `xpu verify` would compile for the best variants."""
+
+    def verify(device):
+        for op, cases in CASES.items():
+            for case in cases():
+                getattr(xpu, op)(**case.arguments, device=device)
+
+    selfcheck = Kernel("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
+    return [selfcheck, *kernels_of(arch, verify)]
