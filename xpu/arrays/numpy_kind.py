@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xpu import dtypes
+from xpu.arrays import recycling
 from xpu.arrays.kind import Kind
 from xpu.arrays.view import Memory, Shape, View, host_view
 
@@ -32,7 +34,11 @@ NUMPY = NumpyKind()
 
 
 def host_empty(shape: Shape, dtype: str, order: Shape) -> View:
-    array = np.empty([shape[axis] for axis in order], dtypes.to_numpy(dtype))
+    stored, element = [shape[axis] for axis in order], dtypes.to_numpy(dtype)
+    if recycling.SMALLEST <= (size := math.prod(shape) * element.itemsize) <= recycling.LARGEST:
+        array = recycling.host_bytes(size).view(element).reshape(stored)
+    else:
+        array = np.empty(stored, element)
     if list(order) != sorted(order):
         array = array.transpose(np.argsort(order))
     return host_view("the result", array, NUMPY)

@@ -12,6 +12,10 @@ from xpu.runtime.spaces import Space, Work, pieces
 PIECE = 1 << 26  # elements; short enough for Ctrl-C to be prompt
 COPIED_PIECE = 1 << 20
 
+# Intel's runtime copies host memory that does not start at a multiple of OpenCL's widest type.
+# Going back to such an address stays within the page.
+_ALIGNMENT = 128
+
 
 def _is_native(view: View) -> bool:
     return not view.swapped and view.is_aligned(view.itemsize)
@@ -26,7 +30,7 @@ def sweep(
     keep_last: bool,
 ) -> None:
     hosted = [k for k, view in enumerate(space) if view.on_host and view.constant is None]
-    widest = hardware.facts.max_allocation // len(space)  # overlapping spans are joined
+    widest = hardware.facts.max_allocation // len(space) - _ALIGNMENT  # spans may be joined
     limit = PIECE if all(_is_native(space[k]) for k in hosted) else COPIED_PIECE
     for piece in pieces(space, min(limit, widest // 8), keep_last=keep_last):
         views, copies = list(piece), {}
@@ -57,6 +61,7 @@ def _share(
     """
     regions: list[tuple[int, int, list[int]]] = []
     for (low, high), k in sorted((views[k].span(), k) for k in hosted):
+        low -= low % _ALIGNMENT
         if regions and low < regions[-1][1]:
             first, last, members = regions[-1]
             regions[-1] = first, max(last, high), [*members, k]

@@ -1,0 +1,73 @@
+"""python -m benchmarks"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+from rich.console import Console
+
+import xpu
+from benchmarks import on_gpu, on_host, report, startup
+from benchmarks.measure import measure
+from benchmarks.work import Work
+from xpu.runtime import choice
+
+Suite = tuple[
+    str, Iterator[tuple[str, Callable[[], Work]]], bool
+]  # its title, works, and if on GPU
+
+
+def _suites(name: str, console: Console) -> Iterator[Suite]:
+    try:
+        device = choice.named("cpu" if name == "cpu" else "hip" if torch.version.hip else "cuda")
+    except xpu.Error as error:
+        console.print(f"Skipping the {name.upper()}: {error}")
+        return
+    assert device._site is not None
+    facts = device._site.hardware.facts
+    if name == "cpu":
+        title = f"{facts.name}, {facts.units} threads, {facts.driver}"
+        yield title, on_host.cpu_works(device.id), False
+        return
+    if torch.cuda.is_available():
+        yield f"{facts.name}, {facts.driver}", on_gpu.works(), True
+    else:
+        console.print("Skipping work on GPU tensors: this torch has no GPU")
+    yield f"{facts.name}, host arrays", on_host.staged_works(device.id), False
+
+
+def main(
+    only: Annotated[str, typer.Option(help="Run the works whose names match this pattern.")] = "",
+    gpu: bool = True,
+    cpu: bool = True,
+    output: Annotated[Path, typer.Option(help="For benchmarks.json and .png.")] = Path("results"),
+) -> None:
+    """Time xpu beside its peers. Exits with 1 if a target is missed."""
+    console = Console(markup=False, highlight=False, width=200)
+    output.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(0)
+    measurements = []
+    for name in ["gpu"] * gpu + ["cpu"] * cpu:
+        for title, works, queued in _suites(name, console):
+            with console.status(title):
+                rows = [
+                    measure(n, title, make(), queued) for n, make in works if re.search(only, n)
+                ]
+            if rows:
+                console.print(title, report.table(rows))
+            measurements += rows
+
+    seconds = startup.import_seconds()
+    console.print(f"import xpu adds {seconds:.3f} s to NumPy (target: {startup.TARGET_SECONDS})")
+    (output / "benchmarks.json").write_text(json.dumps(list(map(asdict, measurements)), indent=1))
+    report.plot(measurements, output / "benchmarks.png")
+    if seconds >= startup.TARGET_SECONDS or not all(each.met for each in measurements):
+        raise typer.Exit(1)
+
+
+typer.run(main)

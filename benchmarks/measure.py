@@ -1,0 +1,108 @@
+"""Timing a piece of work and its peers in turns, so that all of them meet the same machine."""
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from benchmarks.work import COPY, Run, Work, arrays_in
+from xpu.arrays import recycling
+
+ROUNDS = 9
+_ROUND_SECONDS = 0.01
+_CPU_ROUND_SECONDS = 0.06
+_SETTLE_SECONDS = 0.05  # thread pools spin for a while after a job, and would slow the next peer
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    device: str
+    moved: int | None
+    seconds: Mapping[str, float]  # the median for "xpu" and for each peer
+    targets: Mapping[str, float]
+    scratch: int  # bytes that xpu held at its peak, besides the result
+
+    def ratio(self, peer: str) -> float:
+        return self.seconds[peer] / self.seconds["xpu"]
+
+    @property
+    def met(self) -> bool:
+        return all(self.ratio(peer) >= target for peer, target in self.targets.items())
+
+
+def gpu_seconds(run: Run, calls: int) -> float:
+    """The mean over calls that follow each other: the device's time or the host's, if longer."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    run()
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000 / calls
+
+
+def cpu_seconds(run: Run, calls: int) -> float:
+    time.sleep(_SETTLE_SECONDS)
+    run()
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - start) / calls
+
+
+def _peak_bytes(run: Run, on_gpu: bool) -> tuple[Any, int]:
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return run(), torch.cuda.max_memory_allocated() - before
+    recycling.release()
+    tracemalloc.start()
+    try:
+        return run(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _check_peer(name: str, theirs: Any, ours: Any, tolerance: float) -> None:
+    """A peer need not have our bits, but it has to do the same job."""
+    theirs = theirs[0] if isinstance(theirs, list | tuple) else theirs
+    theirs, ours = torch.as_tensor(theirs), torch.as_tensor(arrays_in(ours)[0])
+    theirs = theirs.int_repr() if theirs.is_quantized else theirs
+    if not (error := (theirs.double() - ours.double()).abs().max().item()) <= tolerance:
+        raise AssertionError(f"{name} is {error} away from xpu")
+
+
+def _copier(moved: int, on_gpu: bool) -> Run:
+    source = torch.randint(
+        256, (moved // 2,), dtype=torch.uint8, device="cuda" if on_gpu else "cpu"
+    )
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)
+
+
+def measure(name: str, device: str, work: Work, on_gpu: bool) -> Measurement:
+    """`on_gpu` says that the work is queued on torch's stream, and not waited for."""
+    work.ours()
+    result, peak = _peak_bytes(work.ours, on_gpu)
+    work.check(result)
+    scratch = max(peak - sum(array.nbytes for array in arrays_in(result)), 0)
+    for peer, run in work.peers.items():
+        if work.tolerance is not None:
+            _check_peer(peer, run(), result, work.tolerance)
+    del result
+
+    runs = {"xpu": work.ours, **work.peers}
+    if work.moved:
+        runs[COPY] = _copier(work.moved, on_gpu)
+    clock: Callable[[Run, int], float] = gpu_seconds if on_gpu else cpu_seconds
+    length = _ROUND_SECONDS if on_gpu else _CPU_ROUND_SECONDS
+    calls = {who: max(round(length / clock(run, 1)), 1) for who, run in runs.items()}
+    rounds = [{who: clock(run, calls[who]) for who, run in runs.items()} for _ in range(ROUNDS)]
+    seconds = {who: statistics.median(each[who] for each in rounds) for who in runs}
+    return Measurement(name, device, work.moved, seconds, work.targets, scratch)

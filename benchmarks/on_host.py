@@ -1,0 +1,92 @@
+"""Work on NumPy arrays: on the CPU, or through a GPU and back."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from benchmarks.work import Run, Work, call
+
+_random = np.random.default_rng(0)
+
+
+def normal(*shape: int) -> Any:
+    return _random.standard_normal(shape, np.float32)
+
+
+def _bits(*shape: int, dtype: Any = np.int8) -> Any:
+    return _random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+
+
+def _onnxruntime(x: Any, scale: float) -> Run:
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 21]>
+        quantize (float[N] x) => (int8[N] y) <float scale = {{{scale}}}, int8 zero = {{0}}> {{
+            y = QuantizeLinear(x, scale, zero)
+        }}""")
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return partial(session.run, None, {"x": x})
+
+
+def _numpy_quantize(x: Any, scale: float) -> Any:
+    t = x / np.float32(scale)
+    return np.clip(np.rint(t, out=t), -128, 127, out=t).astype(np.int8)
+
+
+def _numpy_dot_acc(a: Any, b: Any, c: Any) -> Any:
+    a, b = (words.view(np.int8).reshape(-1, 4) for words in (a, b))
+    return np.einsum("ij,ij->i", a, b, dtype=np.int32) + c
+
+
+def _quantize(device: str) -> Work:
+    x = normal(1 << 25)
+    warnings.filterwarnings("ignore", "torch.quantize_per_tensor")  # that it is deprecated
+    by_torch = partial(torch.quantize_per_tensor, torch.from_numpy(x), 0.03, 0, torch.qint8)
+    peers = {"onnxruntime": _onnxruntime(x, 0.03), "torch": by_torch}
+    targets = {"onnxruntime": 0.95, "torch": 3}
+    return call("quantize", {"x": x, "scale": 0.03}, device=device, peers=peers, targets=targets)
+
+
+def _dot_acc(device: str, target: float) -> Work:
+    words = {name: _bits(1 << 24, dtype=np.int32) for name in "abc"}
+    peers = {"NumPy": partial(_numpy_dot_acc, **words)}
+    return call(
+        "dot_acc", words, device=device, peers=peers, targets={"NumPy": target}, tolerance=0
+    )
+
+
+def _quantize_through(device: str) -> Work:
+    x = normal(1 << 26)
+    peers = {"NumPy": partial(_numpy_quantize, x, 0.03)}
+    return call(
+        "quantize", {"x": x, "scale": 0.03}, device=device, peers=peers, targets={"NumPy": 1}
+    )
+
+
+def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
+    def form(op: str, **arguments: Any) -> Work:
+        return call(op, arguments, device=device)
+
+    yield "quantize 2^25 float32", partial(_quantize, device)
+    yield "dot_acc 2^24 words", partial(_dot_acc, device, 10)
+    yield from {
+        "quantize float16": lambda: form("quantize", x=normal(1 << 25).astype("f2"), scale=0.03),
+        "quantize_dynamic rows of 4096": lambda: form("quantize_dynamic", x=normal(8192, 4096)),
+        "quantize_dynamic blocks of 32": lambda: form(
+            "quantize_dynamic", x=normal(8192, 4096), block_size=32
+        ),
+        "dequantize": lambda: form("dequantize", q=_bits(1 << 25), scale=0.03),
+        "dot_acc vectors of 384": lambda: form(
+            "dot_acc", a=_bits(1 << 18, 384), b=_bits(1 << 18, 384)
+        ),
+    }.items()
+
+
+def staged_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield "quantize 2^26 from NumPy and back", partial(_quantize_through, device)
+    yield "dot_acc 2^24 from NumPy and back", partial(_dot_acc, device, 1)

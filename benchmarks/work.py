@@ -1,0 +1,80 @@
+"""A piece of work: who does it, how it is checked, and what xpu has to reach."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+import xpu
+from xpu.verification.comparison import difference
+
+Run = Callable[[], Any]
+
+COPY = "copy"  # a copy of as many bytes, which every work with a size is timed beside
+_SAMPLED_BYTES = 1 << 23
+
+
+@dataclass(frozen=True)
+class Work:
+    ours: Run
+    check: Callable[[Any], None]  # raises unless our result has the right bits
+    moved: int | None  # bytes that must be read and written; None where only the time counts
+    peers: Mapping[str, Run] = field(default_factory=dict)
+    targets: Mapping[str, float] = field(default_factory=dict)  # our speed over a peer's
+    tolerance: float | None = 1  # of a peer's values from ours; None if it does another job
+
+
+def on_host(value: Any) -> Any:
+    if isinstance(value, xpu.Quantized):
+        parts = map(on_host, (value.values, value.scale, value.zero_point))
+        return xpu.Quantized._trusted(list(parts), value.block_size)
+    return np.asarray(xpu.asarray(value, device="numpy")) if torch.is_tensor(value) else value
+
+
+def arrays_in(*values: Any) -> list[Any]:
+    parts = []
+    for value in values:
+        is_quantized = isinstance(value, xpu.Quantized)
+        parts += [value.values, value.scale, value.zero_point] if is_quantized else [value]
+    return [part for part in parts if getattr(part, "shape", ())]
+
+
+def call(
+    op: str,
+    arguments: Mapping[str, Any],
+    *,
+    device: str | None = None,
+    independent_axis: int = 0,
+    reads: int = 1,
+    **rest: Any,
+) -> Work:
+    """One call of an op. It reads its inputs `reads` times.
+
+    It is checked against the reference on the first, the last and random slices of an axis along
+    which results do not depend on each other.
+    """
+    function, inputs = getattr(xpu, op), arrays_in(*arguments.values())
+    extent = inputs[0].shape[independent_axis]
+    count = min(max(_SAMPLED_BYTES * extent // inputs[0].nbytes, 1), extent)
+    chosen = np.array([0, *np.random.default_rng(0).integers(extent, size=count), extent - 1])
+
+    def sampled(value: Any) -> Any:
+        if isinstance(value, xpu.Quantized):
+            parts = map(sampled, (value.values, value.scale, value.zero_point))
+            return xpu.Quantized._trusted(list(parts), value.block_size)
+        if arrays_in(value) and value.shape[independent_axis] == extent:
+            value = value[(slice(None),) * independent_axis + (chosen,)]
+        return on_host(value)
+
+    def check(result: Any) -> None:
+        few = {name: sampled(value) for name, value in arguments.items()}
+        if fault := difference(sampled(result), getattr(xpu.reference, op)(**few), few):
+            raise AssertionError(f"{op}: {fault}")
+
+    def ours() -> Any:
+        return function(**arguments, device=device)
+
+    moved = reads * sum(a.nbytes for a in inputs) + sum(a.nbytes for a in arrays_in(ours()))
+    return Work(ours, check, moved, **rest)

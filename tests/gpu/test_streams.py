@@ -1,0 +1,101 @@
+"""Calls on torch and CuPy arrays follow the caller's stream and allocator, and do not wait."""
+
+import numpy as np
+import pytest
+
+import xpu
+from tests.support.compare import assert_same, to_numpy
+
+SLOW = 200_000_000  # cycles: about a tenth of a second
+
+OPS = {
+    "quantize": lambda module, x: module.quantize(x, 0.03, 1),
+    "rows": lambda module, x: module.quantize_dynamic(x),
+    "columns": lambda module, x: module.quantize_dynamic(x, per="column", dtype="uint8"),
+    "round trip": lambda module, x: module.dequantize(module.quantize_dynamic(x, block_size=32)),
+    "dot_acc": lambda module, x: module.dot_acc(module.quantize(x), module.quantize(x, 0.1), 5),
+    "pack": lambda module, x: module.unpack(module.pack(module.quantize(x.T, 0.1))),
+}
+
+
+@pytest.mark.parametrize("warm_calls", [1, 2])
+def test_a_slow_fill_on_a_side_stream_comes_first_and_is_not_waited_for(torch, warm_calls):
+    x = torch.zeros(4099 + warm_calls, device="cuda")
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        xpu.quantize(x if warm_calls == 2 else x[:-4])  # The first is planned, the second replayed.
+        torch.cuda.synchronize()
+        torch.cuda._sleep(SLOW)
+        q = xpu.quantize(x.fill_(3))
+        assert not side.query()
+    side.synchronize()
+    assert (q == 3).all()
+
+
+def test_cupy_arrays_follow_cupy_s_stream(torch, cupy):
+    x = cupy.zeros(4099, np.float32)
+    xpu.quantize(x)
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        with torch.cuda.stream(torch.cuda.ExternalStream(side.ptr)):
+            torch.cuda._sleep(SLOW)
+        x.fill(3)
+        assert (xpu.quantize(x).get() == 3).all()
+
+
+def test_an_operand_of_another_library_is_waited_for(torch, cupy):
+    x, scale = cupy.full(64, 12, np.float32), torch.ones(64, device="cuda")
+    xpu.quantize(x, scale)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLOW)
+        q = xpu.quantize(x, scale.fill_(4))
+    assert isinstance(q, cupy.ndarray)
+    assert (q.get() == 3).all()
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_a_graph_captures_an_op_after_one_call(torch, name):
+    x = torch.randn(300, 136, device="cuda")
+    OPS[name](xpu, x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = OPS[name](xpu, x)
+    for _ in range(2):
+        x.normal_(std=5)
+        graph.replay()
+        assert_same(result, OPS[name](xpu.reference, to_numpy(x)))
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_a_replayed_call_takes_the_new_arrays(torch, name):
+    inputs = [torch.randn(300, 136, device="cuda") * 5 for _ in range(3)]
+    inputs.append(torch.randn(300 * 136 + 1, device="cuda")[1:].view(300, 136))  # misaligned
+    results = [OPS[name](xpu, x) for x in inputs]
+    for x, result in zip(inputs, results, strict=True):
+        assert_same(result, OPS[name](xpu.reference, to_numpy(x)))
+
+
+def test_a_replayed_call_takes_the_new_scalars(torch):
+    x = torch.full((8,), 12.0, device="cuda")
+    assert [xpu.quantize(x, scale)[0].item() for scale in (2, 2, 3, 3.0, 4.0)] == [6, 6, 4, 4, 3]
+
+
+def test_a_replayed_call_still_refuses_an_out_that_overlaps(torch):
+    words = torch.ones(1024, dtype=torch.int32, device="cuda")
+    for _ in range(2):
+        xpu.dot_acc(words[:256], 1, out=words[512:768])
+    with pytest.raises(ValueError, match="out overlaps a"):
+        xpu.dot_acc(words[:256], 1, out=words[128:384])
+
+
+def test_results_come_from_torch_s_allocator_and_nothing_else_stays(torch):
+    x = torch.randn(2048, 512, device="cuda")
+    before = torch.cuda.memory_allocated()
+    q = xpu.quantize_dynamic(x, per="column")
+    assert torch.cuda.memory_allocated() - before == q.values.nbytes + q.scale.nbytes
+
+
+def test_indices_do_not_wrap_at_32_bits(torch):
+    ones = torch.ones((1 << 31) + 128, dtype=torch.float16, device="cuda")
+    q = xpu.quantize(ones)
+    assert q.min() == q.max() == 1
+    ones[-1] = 127
+    assert xpu.quantize_dynamic(ones, per="tensor").values[-2:].tolist() == [1, 127]
+    assert xpu.dot_acc(q, q).item() == -(1 << 31) + 128
