@@ -1,4 +1,4 @@
-"""GPU kernels divide by a reciprocal and a correction. That must give the codes of true division."""
+"""GPU kernels divide by a reciprocal and a correction. The codes must be true division's."""
 
 import shutil
 import subprocess

@@ -56,7 +56,7 @@ class CudaHardware(Hardware):
         self.compiler = Nvrtc(self.facts.arch)
 
     def _attribute(self, name: str) -> int:
-        attribute = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_checked(driver.cuDeviceGetAttribute(attribute, self._device)))
 
     @cached_property
