@@ -5,7 +5,7 @@ from typing import cast
 
 from xpu.backends.base import Backend
 
-NAMES = ("cuda", "opencl")
+NAMES = ("cuda", "hip", "opencl")
 
 
 def backend(name: str) -> Backend:

@@ -9,9 +9,13 @@
 /* Values of XPU_DOT4. Left undefined, it follows the compiler's own macros. */
 #define XPU_DOT4_SCALAR 1
 #define XPU_DOT4_DP4A 2
+#define XPU_DOT4_SDOT4 3
+#define XPU_DOT4_SUDOT4 4
 
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 #include "xpu/opencl.h"
+#elif defined(__HIP__)
+#include "xpu/hip.h"
 #elif defined(__CUDACC__)
 #include "xpu/cuda.h"
 #else

@@ -19,6 +19,9 @@ ARCHITECTURES = (
     Architecture(r"sm_(6[1-9]|[7-9]\d|\d{3})", ("dp4a",)),
     Architecture(r"sm_(7[5-9]|[89]\d|\d{3})", ("mma",)),
     Architecture(r"sm_90", ("wgmma",)),
+    Architecture(r"gfx([89]|1[012])[0-9a-f]{2}", ("cvt", "fp64")),
+    Architecture(r"gfx(90[68a]|94[012]|950|101[12]|103\d)", ("sdot4",)),
+    Architecture(r"gfx1[12][0-9a-f]{2}", ("sudot4",)),
 )
 
 # How vendors name architectures, those without a row included.
@@ -26,9 +29,7 @@ TARGET = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
 
 # Names that XPU_DISABLE takes. Those that no row above gives come from a device's driver.
 FEATURES = frozenset(
-    {"simd", "zerocopy", "fp64", "vnni", "avx2", "sdot4", "sudot4"}.union(
-        *(row.features for row in ARCHITECTURES)
-    )
+    {"simd", "zerocopy", "fp64", "vnni", "avx2"}.union(*(row.features for row in ARCHITECTURES))
 )
 
 FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic")
@@ -45,6 +46,8 @@ class Variant(NamedTuple):
 # An op gets the first row that lists it and whose needs the device meets.
 VARIANTS = (
     Variant("dp4a", ("dot_acc",), frozenset({"dp4a"}), {"XPU_DOT4": "XPU_DOT4_DP4A"}),
+    Variant("sdot4", ("dot_acc",), frozenset({"sdot4"}), {"XPU_DOT4": "XPU_DOT4_SDOT4"}),
+    Variant("sudot4", ("dot_acc",), frozenset({"sudot4"}), {"XPU_DOT4": "XPU_DOT4_SUDOT4"}),
     Variant("cvt", FLOAT_OPS, frozenset({"cvt"}), {"XPU_IMPL_CVT": 1}),
     Variant("simd", OPS, frozenset({"simd"}), {"SIMD": 1}),
     Variant("scalar", OPS, frozenset(), {}),

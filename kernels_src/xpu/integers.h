@@ -5,7 +5,8 @@ typedef short int16_t;
 typedef unsigned short uint16_t;
 typedef int int32_t;
 typedef unsigned int uint32_t;
-#if defined(_WIN32) && !defined(XPU_IMPL_OPENCL)
+/* Before ROCm 7, the header that hiprtc puts first declares the 64-bit names, as long long. */
+#if (defined(XPU_IMPL_HIP) && defined(__device__)) || (defined(_WIN32) && !defined(XPU_IMPL_OPENCL))
 typedef long long int64_t;
 typedef unsigned long long uint64_t;
 #else

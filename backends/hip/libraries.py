@@ -1,0 +1,44 @@
+"""Finding ROCm's libraries.
+
+A stream or a pointer means something only to the copy of the HIP runtime that made it, and ROCm
+builds of torch bring a copy of their own. So one that is already loaded comes before any other.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from xpu.errors import CompileError
+
+_RUNTIME = re.compile(r" (/.*/libamdhip64[^/\s]*)$", re.MULTILINE)
+
+
+def loaded_runtimes() -> list[Path]:
+    """Every copy of the HIP runtime in this process."""
+    try:
+        mappings = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    except OSError:
+        return []
+    return [Path(path) for path in dict.fromkeys(_RUNTIME.findall(mappings))]
+
+
+def runtime() -> Path | None:
+    """The runtime to use. None leaves the search to hip-python."""
+    root = os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm"
+    return next(iter(loaded_runtimes()), None) or _library(Path(root, "lib"), "amdhip64")
+
+
+def compiler() -> Path:
+    """The hiprtc that came with the runtime."""
+    beside = runtime()
+    if beside is None:
+        raise CompileError("ROCm cannot be found; set ROCM_PATH to the folder that it is in")
+    found = _library(beside.parent, "hiprtc")
+    if found is None:
+        raise CompileError(f"{beside.parent} has no libhiprtc.so; install the whole of ROCm's HIP")
+    return found
+
+
+def _library(folder: Path, name: str) -> Path | None:
+    # The name without a version comes only with the development package.
+    return next((path.resolve() for path in sorted(folder.glob(f"lib{name}.so*"))), None)
