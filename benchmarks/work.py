@@ -26,10 +26,13 @@ class Work:
     tolerance: float | None = 1  # of a peer's values from ours; None if it does another job
 
 
+def _each_part(change: Callable[[Any], Any], q: xpu.Quantized) -> xpu.Quantized:
+    return xpu.Quantized(change(q.values), change(q.scale), change(q.zero_point), q.block_size)
+
+
 def on_host(value: Any) -> Any:
     if isinstance(value, xpu.Quantized):
-        parts = map(on_host, (value.values, value.scale, value.zero_point))
-        return xpu.Quantized._trusted(list(parts), value.block_size)
+        return _each_part(on_host, value)
     return np.asarray(xpu.asarray(value, device="numpy")) if torch.is_tensor(value) else value
 
 
@@ -62,8 +65,7 @@ def call(
 
     def sampled(value: Any) -> Any:
         if isinstance(value, xpu.Quantized):
-            parts = map(sampled, (value.values, value.scale, value.zero_point))
-            return xpu.Quantized._trusted(list(parts), value.block_size)
+            return _each_part(sampled, value)
         if arrays_in(value) and value.shape[independent_axis] == extent:
             value = value[(slice(None),) * independent_axis + (chosen,)]
         return on_host(value)

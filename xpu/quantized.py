@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,10 +38,14 @@ class Quantized:
             object.__setattr__(self, "zero_point", np.array(zero_point, values.dtype))
 
     @classmethod
-    def _trusted(cls, parts: Sequence[Any], block_size: int | None) -> Quantized:
-        """From values, scale and zero point that xpu made, without checking them again."""
+    def _trusted(
+        cls, values: Any, scale: Any, zero_point: Any = None, block_size: int | None = None
+    ) -> Quantized:
+        """From parts that xpu made, without checking them again."""
         made = object.__new__(cls)
-        vars(made).update(zip(_FIELDS, (*parts, block_size), strict=True))
+        made.__dict__.update(
+            values=values, scale=scale, zero_point=zero_point, block_size=block_size
+        )
         return made
 
     @property
@@ -76,9 +79,6 @@ class Quantized:
 
         values = _rows_of(self.values, rows)
         return Quantized(values, select(self.scale), select(self.zero_point), self.block_size)
-
-
-_FIELDS = tuple(field.name for field in fields(Quantized))
 
 
 def _rows_of(array: Any, rows: int | slice) -> Any:

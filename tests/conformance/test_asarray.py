@@ -60,13 +60,13 @@ def test_copies_and_pickles_go_by_value(device):
 
 
 def test_a_large_array_goes_in_pieces(driven, monkeypatch):
-    monkeypatch.setattr(staging, "SLOT_BYTES", 1 << 14)
+    monkeypatch.setattr(staging, "SLOT_BYTES", 1 << 16)
     monkeypatch.setattr(sharing, "PIECE", 1 << 12)
     monkeypatch.setattr(driven._site, "stage", staging.Stage(driven._site.hardware))
     x, q = floats((301, 133), "float32", 7), integers((3, 30_011), "int8", 8)
     assert_same(xpu.quantize(x, device=driven), xpu.reference.quantize(x))
     assert_same(xpu.dot_acc(q, q[::-1], device=driven), xpu.reference.dot_acc(q, q[::-1]))
-    for shape in ((301, 133), (2, 20_011)):
+    for shape in ((301, 133), (2, 40_009)):
         x = moderate(shape, 9)
         for per in ("row", "column", "tensor"):
             got = xpu.quantize_dynamic(x, per=per, device=driven)

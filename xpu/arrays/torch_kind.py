@@ -48,16 +48,18 @@ class TorchKind(StreamKind):
     def signature(self, array: Any) -> Hashable:
         if not array.is_cuda or array.layout is not torch.strided or array.is_nested:
             return None
-        flags = array.is_neg(), array.requires_grad and torch.is_grad_enabled()
-        return array.dtype, array.shape, array.stride(), array.get_device(), flags
+        tracked = array.requires_grad and torch.is_grad_enabled()
+        return array.dtype, array.shape, array.stride(), array.get_device(), array.is_neg(), tracked
 
     pointer = staticmethod(torch.Tensor.data_ptr)
 
     def maker(self, model: Any, shape: Shape, dtype: str, order: Shape) -> Callable[[], Any]:
         strides = dense_strides(shape, 1, order)
-        return partial(
-            torch.empty_strided, shape, strides, dtype=getattr(torch, dtype), device=model.device
-        )
+        element = getattr(torch, dtype)
+        if model.is_cuda and torch.cuda.device_count() == 1:
+            # torch.compile's allocator takes half the time, but knows only the current device.
+            return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
+        return partial(torch.empty_strided, shape, strides, dtype=element, device=model.device)
 
     def stream_getter(self, model: Any) -> Callable[[], int]:
         # The accessor that torch.compile's own launchers use; the public one builds an object.

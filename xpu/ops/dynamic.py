@@ -48,7 +48,7 @@ def quantize_dynamic(
         for codes_part, x_part, *entries in grid.over(codes, x):
             _quantize_groups(call, codes_part, x_part, Grid(entries[0], entries[1], shifted))
     parts = call.export(codes), call.export(scale), call.export(zero_point) if shifted else None
-    return Quantized._trusted(parts, block_size)
+    return Quantized._trusted(*parts, block_size)
 
 
 def _quantize_groups(call: Call, codes: View, x: View, grid: Grid) -> None:

@@ -33,7 +33,7 @@ def asarray(x: Any, *, device: Device | str | None = None) -> Array | Quantized:
             entries if arrays.kind_of(entries) is None else asarray(entries, device=values.device)
             for entries in (x.scale, x.zero_point)
         )
-        return Quantized._trusted((values, scale, zero_point), x.block_size)
+        return Quantized._trusted(values, scale, zero_point, x.block_size)
 
     view = _read(x)
     stays = device is None or (isinstance(device, str) and choice.lives_on(view, device))

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -58,22 +59,22 @@ class _Plan:
 
     def __init__(self, record: Recording, given: list[Any], result: Any) -> None:
         kind, model = record.kind, record.model.array
-        self._hardware, self._kind, self._stream = record.hardware, kind, kind.stream_getter(model)
+        self._enter, self._leave = record.hardware.enter, record.hardware.leave
+        self._kind, self._pointer, self._stream = kind, kind.pointer, kind.stream_getter(model)
         self._makers = [kind.maker(model, *layout) for _, *layout in record.allocations]  # type: ignore[arg-type]
         made = [memory.array for memory, *_ in record.allocations]
         slots = {id(array): slot for slot, array in enumerate(given + made)}
         self._launches = [
-            (relaunch, [slots[id(memory.array)] for memory in memories])
+            (relaunch, _picker([slots[id(memory.array)] for memory in memories]))
             for relaunch, memories in record.launches
         ]
-        self._block_size = result.block_size if isinstance(result, Quantized) else None
-        self._results = [slots.get(id(part)) for part in _parts(result)]
+        self._result = _rebuilder(result, slots)
 
         # Each input's span and that of `out`, from their pointers: these must stay apart.
-        self._out: int | None = None
+        self.out: int | None = None
         self._spans: dict[int, tuple[int, int]] = {}
         if "out" in record.operands:
-            self._out = slots[id(record.operands["out"].memory.array)]
+            self.out = slots[id(record.operands["out"].memory.array)]
             for view in record.operands.values():
                 if not view.on_host:
                     low, high = view.span()
@@ -82,36 +83,48 @@ class _Plan:
 
     def applies(self, pointers: list[int]) -> bool:
         """False where `out` comes near an input, which the full checks then look into."""
-        if self._out is None:
+        if self.out is None:
             return True
-        low, high = (pointers[self._out] + reach for reach in self._spans[self._out])
+        low, high = (pointers[self.out] + reach for reach in self._spans[self.out])
         return all(
-            slot == self._out or pointers[slot] + last <= low or high <= pointers[slot] + first
+            slot == self.out or pointers[slot] + last <= low or high <= pointers[slot] + first
             for slot, (first, last) in self._spans.items()
         )
 
     def run(self, objects: list[Any], pointers: list[int]) -> Any:
         for make in self._makers:
-            array = make()
-            objects.append(array)
-            pointers.append(self._kind.pointer(array))
+            objects.append(array := make())
+            pointers.append(self._pointer(array))
         stream = self._stream()
-        previous = self._hardware.enter()
+        previous = self._enter()
         try:
-            for relaunch, slots in self._launches:
-                relaunch(stream, [pointers[slot] for slot in slots])
+            for relaunch, pick in self._launches:
+                relaunch(stream, pick(pointers))
         finally:
-            self._hardware.leave(previous)
-        if self._out is not None:
-            self._kind.written(objects[self._out])
-        parts = [None if slot is None else objects[slot] for slot in self._results]
-        return parts[0] if len(parts) == 1 else Quantized._trusted(parts, self._block_size)
+            self._leave(previous)
+        if self.out is not None:
+            self._kind.written(objects[self.out])
+        return self._result(objects)
 
 
-def _parts(result: Any) -> tuple[Any, ...]:
-    if isinstance(result, Quantized):
-        return result.values, result.scale, result.zero_point
-    return (result,)
+def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(slots[0], slots[0] + 1))
+
+
+def _rebuilder(result: Any, slots: Mapping[int, int]) -> Callable[[list[Any]], Any]:
+    """A function from the arrays of a replayed call to its result."""
+    if not isinstance(result, Quantized | tuple):
+        return itemgetter(slots[id(result)])
+    parts = result if isinstance(result, tuple) else _parts(result)
+    pick = _picker([slots[id(part)] for part in parts if part is not None])
+    if isinstance(result, tuple):
+        return pick
+    rest = (None, result.block_size) if result.zero_point is None else (result.block_size,)
+    return lambda arrays: Quantized._trusted(*(*pick(arrays), *rest))
+
+
+def _parts(quantized: Quantized) -> tuple[Any, ...]:
+    return quantized.values, quantized.scale, quantized.zero_point
 
 
 # For each type of argument: its StreamKind, or how else it enters a key, or None if it cannot.
@@ -164,20 +177,20 @@ def _describe(values: Any, key: list[Any], objects: list[Any], pointers: list[in
 
 
 def replayable(op: Callable[P, R]) -> Callable[P, R]:
-    """Decorate an op that makes one Call, and returns an array or a Quantized."""
+    """Decorate an op that makes one Call, and returns arrays or a Quantized."""
     plans: dict[Hashable, _Plan] = {}
 
     @functools.wraps(op)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        parts: list[Hashable] = [*kwargs]
+        parts: list[Any] = [len(args), *kwargs]
         objects: list[Any] = []
         pointers: list[int] = []
         values = (*args, *kwargs.values()) if kwargs else args
         if not _describe(values, parts, objects, pointers) or not objects:
             return op(*args, **kwargs)
-        key = (len(args), *parts)
+        key = tuple(parts)
         plan = plans.get(key)
-        if plan is not None and plan.applies(pointers):
+        if plan is not None and (plan.out is None or plan.applies(pointers)):
             return plan.run(objects, pointers)  # type: ignore[no-any-return]
 
         record = _local.recording = Recording()

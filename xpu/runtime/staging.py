@@ -99,6 +99,7 @@ def _submit(
         view = piece[k].unbroadcast()
         strides = dense_strides(view.shape, view.itemsize, view.axis_order())
         pinned = View(slot.host, end, view.shape, strides, view.dtype).raw()
+        assert end + pinned.nbytes <= slot.pinned.size, "a last axis that is kept must fit a slot"
         views[k] = View(slot.device, end, view.shape, strides, view.dtype)
         views[k] = views[k].broadcast_to(piece[k].shape)
         end += -(-pinned.nbytes // _ALIGNMENT) * _ALIGNMENT

@@ -11,7 +11,7 @@ from xpu.runtime.spaces import Space, blocks, pieces, simplify
 from xpu.walks import layout
 from xpu.walks.layout import Body, Tiling
 
-TILE = (64, 64)  # along the input's inner axis, and along the result's
+TILE = (128, 32)  # along the input's inner axis, and along the result's
 _SHORTEST_TILED_AXIS = 16
 _CACHE_LINE = 64
 _NUMPY_PIECE = 1 << 16
@@ -61,6 +61,10 @@ def _launch(call: Call, body: Body, piece: Space) -> None:
             layout.launch_gpu(call, body, "MAP", space, modes, tiling)
 
 
+def _lies_across(view: View) -> bool:
+    return abs(view.strides[-1]) > _CACHE_LINE
+
+
 def _tiled(space: Space) -> Iterator[Space]:
     """Reorder the walk into tiles if an input lies across the result, as a transpose does.
 
@@ -71,7 +75,7 @@ def _tiled(space: Space) -> Iterator[Space]:
         axis
         for view in space[1:]
         for axis in range(last)
-        if abs(view.strides[last]) > _CACHE_LINE
+        if _lies_across(view)
         and abs(view.strides[axis]) == view.itemsize
         and min(shape[axis], shape[last]) >= _SHORTEST_TILED_AXIS
     ]
@@ -88,13 +92,20 @@ def _tiled(space: Space) -> Iterator[Space]:
 
 
 def _tiling(call: Call, space: Space) -> Tiling:
-    """Chunks in which the widest of the streamed operands fills one access."""
-    group = min(256, call.facts.max_group)
-    itemsize = min(max(view.itemsize for view in space[:2]), 4)
-    width = layout.VECTOR_BYTES // itemsize
-    modes = {layout.gpu_mode(view, width) for view in space[1:]}
-    if layout.gpu_mode(space[0], width) not in ("DENSE", "ADJACENT"):
+    """Chunks in which the widest of the streamed operands fills one access, or two."""
+    group = min(128, call.facts.max_group)
+    result, source = space[:2]
+    width = layout.VECTOR_BYTES // min(max(result.itemsize, source.itemsize), 4)
+
+    def modes(width: int) -> list[str]:
+        return [layout.gpu_mode(view, width) for view in space]
+
+    scattered = "SCATTERED" in modes(width)
+    if modes(width)[0] not in ("DENSE", "ADJACENT") or (scattered and result.ndim > 4):
         return Tiling(1, 8, group)  # Single elements at least keep a warp's stores together.
-    if "SCATTERED" in modes and space[0].ndim > 4:
-        return Tiling(1, 8, group)
+    # Narrowing makes stores short. Longer ones pay most where the source is read across its rows.
+    widest = layout.VECTOR_BYTES // result.itemsize
+    wider = widest if _lies_across(source) else min(2 * width, widest)
+    if wider > width and modes(wider) == modes(width):
+        return Tiling(wider, 2 if scattered else 1, group)
     return Tiling(width, 2, group)

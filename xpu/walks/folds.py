@@ -14,8 +14,9 @@ from xpu.walks.layout import Body, Tiling
 LONGEST_ROW = 1 << 14
 LONGEST_COLUMN = 256
 
-THREADS_PER_UNIT = 2048
-_CPU_COLUMNS_PER_CORE = 8192
+# Enough parts to fill a core or a multiprocessor. More would only add atomic merges.
+_THREADS_PER_UNIT = 1024
+_COLUMNS_PER_UNIT = 8192
 _SHORTEST_PART = 32  # of a column that is shared out
 _SHORT_AXIS = 64
 
@@ -78,9 +79,9 @@ def _share_out_columns(call: Call, body: Body, space: Space) -> None:
     last = space[0].ndim - 1
     length = space[0].shape[last]
     columns = space[0].size // length
-    per_unit = _CPU_COLUMNS_PER_CORE
+    per_unit = _COLUMNS_PER_UNIT
     if not call.on_simd:
-        per_unit = THREADS_PER_UNIT * _width(space)
+        per_unit = min(per_unit, _THREADS_PER_UNIT * _width(space))
     parts = min(call.facts.units * per_unit // columns, length // _SHORTEST_PART)
     if parts > layout.VECTOR_BYTES:
         parts -= parts % layout.VECTOR_BYTES  # so that rows of any length stay aligned
@@ -116,10 +117,8 @@ def _row_tiling(call: Call, space: Space, adjacent: bool) -> Tiling:
         width = 4  # In a short row, wide chunks would leave most elements to be read singly.
     if not adjacent or length < width:
         width = 1
-    chunks = min(layout.power_of_two_above(-(-length // width)), 2)
-    team = min(layout.power_of_two_above(-(-length // (width * chunks))), group)
-    if width == 1:
-        team = max(team // 4, 1)
+    chunks = min(layout.team_for(length, width), 2)
+    team = min(layout.team_for(length, 4 * width if width > 1 else 8), group)
     return Tiling(width, chunks, group, team)
 
 

@@ -56,10 +56,16 @@ def _tiling(call: Call, space: Space) -> tuple[Tiling, bool]:
     starts = [view.narrowed(view.ndim - 1, 0, 1) for view in space[:2]]
     ragged = bool(length % width) or not all(v.is_aligned(width * v.itemsize) for v in starts)
     if not _is_adjacent(space) or (ragged and length < 4 * width):
-        team = layout.power_of_two_above(-(-length // _STRIDED_PER_THREAD))
+        team = layout.team_for(length, _STRIDED_PER_THREAD)
         chunks = layout.power_of_two_above(-(-length // team))
         return Tiling(1, chunks, min(128, call.facts.max_group), team), False
     row_chunks = -(-(length + (width - 1) * ragged) // width)
-    team = min(layout.power_of_two_above(-(-row_chunks // 4)), call.facts.max_group)
+    team = layout.team_for(row_chunks, 4)
+    if ragged:  # The ends of a row hold up its whole team, so they should be a small part of it.
+        team = max(layout.team_for(row_chunks, 16), min(team, 32))
+    elif team > 256:  # Several groups must fit a multiprocessor, to load while another merges.
+        team = layout.team_for(row_chunks, _MAX_CHUNKS)
+    # Fewer than four neighbours would use only part of each sector that they fetch.
+    team = min(max(team, min(layout.team_for(row_chunks, 1), 4)), call.facts.max_group)
     group = max(team, min(128, call.facts.max_group))
     return Tiling(width, -(-row_chunks // team), group, team), ragged

@@ -88,6 +88,11 @@ def power_of_two_above(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
+def team_for(items: int, per_thread: int) -> int:
+    """The smallest power of two of threads that holds `items`."""
+    return power_of_two_above(-(-items // per_thread))
+
+
 def launch_gpu(
     call: Call, body: Body, walk: str, space: Space, modes: Sequence[str], tiling: Tiling
 ) -> None:
