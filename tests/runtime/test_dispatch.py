@@ -1,0 +1,26 @@
+import pytest
+
+from xpu import dispatch
+
+DOT4 = {
+    "dp4a": "sm_61 sm_62 sm_70 sm_75 sm_80 sm_89 sm_90 sm_100 sm_120",
+    "sdot4": "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1011 gfx1012 gfx1030 gfx1036",
+    "sudot4": "gfx1100 gfx1103 gfx1151 gfx1200 gfx1201",
+    "scalar": "sm_50 sm_53 sm_60 gfx803 gfx900 gfx90c gfx1010 gfx1013 gfx1300 gpu",
+}
+
+
+@pytest.mark.parametrize("variant", DOT4)
+def test_each_architecture_gets_its_dot_product(variant):
+    chosen = {
+        arch: dispatch.variant("dot_acc", dispatch.features_of(arch)).name
+        for arch in DOT4[variant].split()
+    }
+    assert chosen == dict.fromkeys(chosen, variant)
+
+
+@pytest.mark.parametrize("op", dispatch.OPS)
+def test_masking_leads_down_to_the_scalar_variant(op):
+    steps = [dispatch.variant(op, each).name for each in dispatch.ladder(op, dispatch.FEATURES)]
+    assert steps[-1] == "scalar"
+    assert len(set(steps)) == len(steps)

@@ -1,0 +1,37 @@
+"""Imports, forks, and processes that share a cache."""
+
+from tests.support import programs
+from tests.support.programs import output_of
+
+
+def test_importing_loads_no_driver_and_no_heavy_library():
+    loaded = output_of("import sys; print(*sys.modules)").split()
+    heavy = {"pyopencl", "cuda", "hip", "torch", "typer", "rich", "ml_dtypes", "safetensors"}
+    assert heavy.isdisjoint(loaded)
+
+
+def test_a_forked_child_gets_its_result_or_hears_of_spawn(driven):
+    code = f"""
+        import multiprocessing
+
+        def work(device):
+            try:
+                return xpu.quantize([2.5], device=device).tolist()
+            except xpu.Error as error:
+                return "spawn" in str(error)
+
+        def in_child(device):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply_async(work, [device]).get(60)
+
+        name = {driven.id!r}
+        print(in_child(name), work(name), in_child(name), in_child(None), in_child("numpy"))
+    """
+    assert output_of(code) == "[2] [2] True True [2]"
+
+
+def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
+    code = "import xpu; print(xpu.quantize([2.5, -300], device='cpu'))"
+    started = [programs.start("-c", code, XPU_CACHE_DIR=tmp_path) for _ in range(8)]
+    assert {programs.finish(each).stdout for each in started} == {"[   2 -128]\n"}
+    assert [entry.suffix for entry in tmp_path.iterdir()] == [".bin"] * 2  # the check and the op
