@@ -5,6 +5,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+import xpu
+from tests import simulated_hip
 from tests.support import devices, needs
 
 # Tests keep their kernels apart from the user's, and between runs.
@@ -21,9 +23,16 @@ hypothesis.settings.register_profile("quick", max_examples=12, derandomize=True,
 hypothesis.settings.register_profile("thorough", max_examples=400, **_common)
 hypothesis.settings.load_profile("quick")
 
+_OBSTACLE = pytest.StashKey()  # to simulating HIP
+
 
 def pytest_addoption(parser):
     parser.addoption("--backend", help="run device tests on this backend alone")
+    parser.addoption(
+        "--simulate-hip",
+        action="store_true",
+        help="run the device tests alone, on simulated AMD GPUs",
+    )
     parser.addoption(
         "--require",
         action="append",
@@ -34,6 +43,26 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     needs.required = set(",".join(config.getoption("--require")).split(","))
+    if config.getoption("--simulate-hip"):
+        config.option.backend = "hip"
+        config.stash[_OBSTACLE] = simulated_hip.obstacle()
+        if not config.stash[_OBSTACLE]:
+            simulated_hip.load()
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--simulate-hip"):
+        items[:] = [i for i in items if {"device", "driven", "simulated"} & {*i.fixturenames}]
+    else:
+        items[:] = [item for item in items if "simulated" not in item.fixturenames]
+
+
+@pytest.fixture(scope="session")
+def simulated(request):
+    """The simulated GPUs, by architecture."""
+    if obstacle := request.config.stash[_OBSTACLE]:
+        needs.missing("hip", obstacle)
+    return {device.arch: device for device in xpu.devices() if device.backend == "hip"}
 
 
 def pytest_terminal_summary(terminalreporter):

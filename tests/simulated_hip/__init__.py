@@ -1,0 +1,83 @@
+"""A stand-in for ROCm that runs hiprtc's own output on the CPU.
+
+xpu and hip-python are used as they are. They find two libraries in place of ROCm's:
+
+- libhiprtc.so (hiprtc.c) has the real hiprtc stop at its optimised bitcode, which translate.py
+  turns into an x86 library;
+- libamdhip64.so (runtime.c, waves.c) lists three GPUs and runs that library, a fiber per lane.
+
+So it proves the host code, the header's branches and what the optimiser makes of them. It says
+nothing of instruction selection, which tests/compiled reads instead.
+"""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import rocm
+from xpu.backends.hip import libraries
+
+ARCHITECTURES = ("gfx906", "gfx1030", "gfx1100")  # of hip:0, hip:1 and hip:2
+
+_HERE = Path(__file__).parent
+_BUILDS = _HERE.parents[1] / ".tools" / "simulated_hip"
+
+
+def obstacle():
+    """Why the stand-in cannot run here, if it cannot."""
+    if libraries.loaded_runtimes():
+        return "a real HIP runtime is loaded"
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        return "the stand-in needs an x86 CPU with AVX2"
+    return rocm.lack("llvm-dis", "llc", "cc")
+
+
+def build():
+    """The folder that stands in for ROCM_PATH. Its name changes whenever its contents would."""
+    tools = " ".join(rocm.tool(name) for name in ("llvm-dis", "llc", "cc"))
+    translate = f"{sys.executable} -IS {_HERE / 'translate.py'} {tools}"
+    flags = [f'-DREAL_HIPRTC="{libraries.compiler()}"', f'-DTRANSLATE="{translate}"']
+    files = [*sorted(_HERE.glob("*.[ch]")), _HERE / "translate.py"]
+    key = hashlib.sha256(repr([flags, [file.read_bytes() for file in files]]).encode())
+    root = _BUILDS / key.hexdigest()[:16]
+    if not root.exists():
+        _BUILDS.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=_BUILDS))
+        (draft / "lib").mkdir()
+        for name, sources in (("hiprtc", ["hiprtc.c"]), ("amdhip64", ["runtime.c", "waves.c"])):
+            output = draft / "lib" / f"lib{name}.so"
+            options = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC", *flags]
+            subprocess.run(["cc", *options, *sources, "-lm", "-o", output], cwd=_HERE, check=True)
+        try:
+            draft.rename(root)
+        except OSError:  # Another process was quicker.
+            shutil.rmtree(draft)
+    return root
+
+
+def load(root=None):
+    """Put the stand-in into this process, before xpu's first call."""
+    runtime = ctypes.CDLL(os.fspath(Path(root or build(), "lib/libamdhip64.so")), os.RTLD_GLOBAL)
+    runtime.simulated_parameter_sizes.restype = ctypes.POINTER(ctypes.c_uint32)
+    _check_argument_sizes(runtime)
+
+
+def _check_argument_sizes(runtime):
+    """A table of addresses carries no sizes, so they are compared just before it is made."""
+    from xpu.backends.hip.device import HipQueue
+
+    launch = HipQueue.launch
+
+    def checked(self, function, grid, block, arguments):
+        listed = runtime.simulated_parameter_sizes(ctypes.c_void_p(int(function)))
+        declared = listed[1 : 1 + listed[0]]
+        given = [len(argument) if isinstance(argument, bytes) else 8 for argument in arguments]
+        assert given == declared, f"the kernel takes {declared} bytes, and was given {given}"
+        return launch(self, function, grid, block, arguments)
+
+    HipQueue.launch = checked

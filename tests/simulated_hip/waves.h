@@ -1,0 +1,20 @@
+#include <stdint.h>
+
+/* What translate.py adds to a library for each kernel. */
+typedef struct {
+  void (*entry)(void** arguments);
+  const uint32_t* sizes; /* the number of parameters, then the bytes of each */
+  uint64_t pointers;     /* a bit for each parameter that is a pointer */
+  uint64_t max_group;
+  const char* target;
+  char *shared, *shared_end;
+} Kernel;
+
+typedef struct {
+  const Kernel* kernel;
+  uint32_t grid[3], block[3], wave_size;
+  void* arguments[64];
+} Launch;
+
+/* Gives 0 if the work-items of a group wait at different barriers. */
+int run_waves(Launch* launch);
