@@ -52,7 +52,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--simulate-hip"):
-        items[:] = [i for i in items if {"device", "driven", "simulated"} & {*i.fixturenames}]
+        wanted = {"simulated"} if config.stash[_OBSTACLE] else {"simulated", "device", "driven"}
+        items[:] = [item for item in items if wanted.intersection(item.fixturenames)]
     else:
         items[:] = [item for item in items if "simulated" not in item.fixturenames]
 
@@ -61,7 +62,7 @@ def pytest_collection_modifyitems(config, items):
 def simulated(request):
     """The simulated GPUs, by architecture."""
     if obstacle := request.config.stash[_OBSTACLE]:
-        needs.missing("hip", obstacle)
+        needs.missing("simulated-hip", obstacle)
     return {device.arch: device for device in xpu.devices() if device.backend == "hip"}
 
 

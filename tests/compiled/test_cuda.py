@@ -5,21 +5,15 @@ import re
 import pytest
 
 from tests.compiled.nvidia import ARCHITECTURES, compile_all, disassemble
-from tests.support.recording import every_kernel
+from tests.support.recording import every_kernel, kernels_by_signs
 from xpu import dispatch
 
 pytestmark = pytest.mark.parametrize("arch", ARCHITECTURES)
 
 
 def listings(arch, file, **defines):
-    """One kernel of a file for each sign pair that it has, with its listing."""
-    chosen = {}
-    for kernel in every_kernel(arch):
-        if kernel.file == file and defines.items() <= kernel.defines.items():
-            signs = kernel.defines.get("SIGNED1"), kernel.defines.get("SIGNED2")
-            chosen.setdefault(signs, kernel.source)
-    assert chosen
-    return dict(zip(chosen, disassemble(arch, *chosen.values()), strict=True))
+    chosen = kernels_by_signs(arch, file, **defines)
+    return dict(zip(chosen, disassemble(arch, *(k.source for k in chosen.values())), strict=True))
 
 
 def test_every_kernel_compiles_without_local_memory(arch):

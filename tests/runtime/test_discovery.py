@@ -41,7 +41,10 @@ def test_a_device_with_inexact_floats_keeps_its_integer_ops(spoiled, old, new, w
 
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
-    [("is_signed ? 128u : 0u", "0u", "wrong integer dot"), ("results += 9", "}", "compiler failed")],
+    [
+        ("is_signed ? 128u : 0u", "0u", "wrong integer dot"),
+        ("results += 9", "}", "compiler failed"),
+    ],
 )
 def test_a_device_that_fails_otherwise_is_left_out(spoiled, old, new, fault):
     candidate = spoiled(old, new)

@@ -19,7 +19,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support import rocm
+from tests.support import programs, rocm
 from xpu.backends.hip import libraries
 
 ARCHITECTURES = ("gfx906", "gfx1030", "gfx1100")  # of hip:0, hip:1 and hip:2
@@ -32,8 +32,8 @@ def obstacle():
     """Why the stand-in cannot run here, if it cannot."""
     if libraries.loaded_runtimes():
         return "a real HIP runtime is loaded"
-    if "avx2" not in Path("/proc/cpuinfo").read_text():
-        return "the stand-in needs an x86 CPU with AVX2"
+    if sys.platform != "linux" or "avx2" not in Path("/proc/cpuinfo").read_text():
+        return "the stand-in needs Linux on an x86 CPU with AVX2"
     return rocm.lack("llvm-dis", "llc", "cc")
 
 
@@ -60,9 +60,10 @@ def build():
     return root
 
 
-def load(root=None):
-    """Put the stand-in into this process, before xpu's first call."""
-    runtime = ctypes.CDLL(os.fspath(Path(root or build(), "lib/libamdhip64.so")), os.RTLD_GLOBAL)
+def load():
+    """Put the stand-in into this process, before xpu's first call, and into programs it starts."""
+    path = programs.SETTINGS["LD_PRELOAD"] = os.fspath(build() / "lib" / "libamdhip64.so")
+    runtime = ctypes.CDLL(path, os.RTLD_GLOBAL)
     runtime.simulated_parameter_sizes.restype = ctypes.POINTER(ctypes.c_uint32)
     _check_argument_sizes(runtime)
 

@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+SETTINGS = {"COLUMNS": "200"}  # in the environment of every program
 
 # A machine with no driver: the loader finds no OpenCL vendor, and no package can be imported.
 NO_DRIVERS = "import sys; sys.modules.update(pyopencl=None, cuda=None, hip=None)\n"
@@ -16,7 +17,7 @@ def start(*arguments, **env):
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env={**os.environ, "COLUMNS": "200", **{name: str(value) for name, value in env.items()}},
+        env={**os.environ, **SETTINGS, **{name: str(value) for name, value in env.items()}},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

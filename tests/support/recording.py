@@ -79,3 +79,14 @@ def every_kernel(arch):
 
     selfcheck = Kernel("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
     return [selfcheck, *kernels_of(arch, verify)]
+
+
+def kernels_by_signs(arch, file, **defines):
+    """One kernel of a file, with these defines, for each sign pair that it has."""
+    chosen = {}
+    for kernel in every_kernel(arch):
+        if kernel.file == file and defines.items() <= kernel.defines.items():
+            signs = kernel.defines.get("SIGNED1"), kernel.defines.get("SIGNED2")
+            chosen.setdefault(signs, kernel)
+    assert chosen
+    return chosen

@@ -7,14 +7,32 @@ from pathlib import Path
 from xpu import kernels_src
 
 ROOT = Path(kernels_src.__file__).resolve().parent
+USER_FILE = "source"  # what a compiler's messages call a user's text
 
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*"([^"]+)"')
+_HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]xpu\.h[">]', re.MULTILINE)
 
 
 def assemble(file: str, defines: Mapping[str, int | str]) -> str:
     """One of xpu's kernel files, after its defines and with its includes written out."""
-    preamble = "".join(f"#define {name} {value}\n" for name, value in sorted(defines.items()))
-    return preamble + _expanded(file)
+    return _preamble(defines) + _expanded(file)
+
+
+def with_header(source: str, defines: Mapping[str, int | str]) -> str:
+    """A user's text after its defines and xpu.h, with its own line numbers.
+
+    The header goes where the text first includes it, so that a define above that line counts.
+    """
+
+    def header(include: re.Match[str]) -> str:
+        line = source.count("\n", 0, include.start()) + 1
+        return f'{_expanded("xpu.h")}#line {line} "{USER_FILE}"\n'
+
+    return f'{_preamble(defines)}#line 1 "{USER_FILE}"\n{_HEADER.sub(header, source)}\n'
+
+
+def _preamble(defines: Mapping[str, int | str]) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in sorted(defines.items()))
 
 
 def _expanded(file: str) -> str:
