@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,14 @@ class Facts:
     max_group: int
     units: int  # multiprocessors or cores
     features: frozenset[str] = frozenset()  # those that do not follow from `arch`
+
+
+class Declared(NamedTuple):
+    """A kernel's parameter, as its source spells it."""
+
+    type: str  # of a pointer, what it points at
+    is_pointer: bool
+    is_const: bool
 
 
 class Compiler(Protocol):
@@ -120,6 +128,14 @@ class Hardware(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Block until every stream of the device, the caller's too, is idle."""
+
+    def declared(self, source: str, name: str) -> list[Declared] | None:
+        """A kernel's parameters, where its language cannot find them by itself."""
+        return None
+
+    def shifted(self, handle: Handle, offset: int) -> Handle | None:
+        """A handle to the same memory from `offset` on, if the driver has such a thing."""
+        return None if offset else handle
 
     def share(self, host: HostBytes, writable: bool) -> Handle:
         """Let kernels use host memory in place, on devices with the feature `zerocopy`."""

@@ -58,6 +58,9 @@ class StreamHardware(Hardware):
     def free(self, handle: int) -> None:
         self.driver.checked(self.driver.free(handle))
 
+    def shifted(self, handle: int, offset: int) -> int:
+        return handle + offset
+
     def pin(self, size: int) -> HostBytes:
         address = int(self.driver.checked(self.driver.allocate_pinned(size, 0)))
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))

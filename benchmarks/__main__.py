@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 from rich.console import Console
 
 import xpu
-from benchmarks import on_gpu, on_host, report, startup
+from benchmarks import on_gpu, on_host, report, scans, startup
 from benchmarks.measure import measure
 from benchmarks.work import Work
 from xpu.runtime import choice
@@ -32,10 +33,10 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
     facts = device._site.hardware.facts
     if name == "cpu":
         title = f"{facts.name}, {facts.units} threads, {facts.driver}"
-        yield title, on_host.cpu_works(device.id), False
+        yield title, chain(*(each.cpu_works(device.id) for each in (on_host, scans))), False
         return
     if torch.cuda.is_available():
-        yield f"{facts.name}, {facts.driver}", on_gpu.works(), True
+        yield f"{facts.name}, {facts.driver}", chain(on_gpu.works(), scans.gpu_works()), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")
     yield f"{facts.name}, host arrays", on_host.staged_works(device.id), False

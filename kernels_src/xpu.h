@@ -12,6 +12,10 @@
 #define XPU_DOT4_SDOT4 3
 #define XPU_DOT4_SUDOT4 4
 
+#ifndef XPU_LANES
+#define XPU_LANES 32
+#endif
+
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 #include "xpu/opencl.h"
 #elif defined(__HIP__)
@@ -25,5 +29,10 @@
 #include "xpu/floats.h"
 #include "xpu/convert.h"
 #include "xpu/dot.h"
+#include "xpu/float_dot.h"
+#ifndef XPU_IMPL_HOST
+#include "xpu/hints.h"
+#include "xpu/lanes.h"
+#endif
 
 #endif

@@ -23,6 +23,7 @@ hypothesis.settings.register_profile("quick", max_examples=12, derandomize=True,
 hypothesis.settings.register_profile("thorough", max_examples=400, **_common)
 hypothesis.settings.load_profile("quick")
 
+_DEVICE_FIXTURES = {"device", "driven", "best"}
 _OBSTACLE = pytest.StashKey()  # to simulating HIP
 
 
@@ -52,7 +53,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--simulate-hip"):
-        wanted = {"simulated"} if config.stash[_OBSTACLE] else {"simulated", "device", "driven"}
+        wanted = {"simulated"} if config.stash[_OBSTACLE] else {"simulated", *_DEVICE_FIXTURES}
         items[:] = [item for item in items if wanted.intersection(item.fixturenames)]
     else:
         items[:] = [item for item in items if "simulated" not in item.fixturenames]
@@ -73,10 +74,12 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_generate_tests(metafunc):
-    """`device` is each variant of each device. `driven` leaves out the NumPy reference."""
-    for fixture in {"device", "driven"}.intersection(metafunc.fixturenames):
+    """`device` is each variant of each device. `driven` leaves out the NumPy reference, and
+    `best` the masked variants too."""
+    for fixture in _DEVICE_FIXTURES.intersection(metafunc.fixturenames):
         found = devices.variants(metafunc.config.getoption("--backend"))
         names = [name for name in found if fixture == "device" or name != "numpy"]
+        names = [name for name in names if fixture != "best" or "-" not in name]
         metafunc.parametrize(fixture, [found[name] for name in names], ids=names, indirect=True)
 
 
@@ -87,6 +90,11 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def driven(request):
+    return devices.present(request.param)
+
+
+@pytest.fixture(scope="session")
+def best(request):
     return devices.present(request.param)
 
 

@@ -2,9 +2,12 @@
 
 from xpu import reference
 from xpu.arrays.array import Array
+from xpu.custom.kernel import Kernel, get_include
 from xpu.errors import Error
+from xpu.ops.cumsum import cumsum
 from xpu.ops.dot_acc import dot_acc
 from xpu.ops.dynamic import quantize_dynamic
+from xpu.ops.float_dots import dot, dot2add
 from xpu.ops.packing import pack, unpack
 from xpu.ops.quantize import dequantize, quantize
 from xpu.ops.transfer import asarray
@@ -18,11 +21,16 @@ __all__ = [
     "Array",
     "Device",
     "Error",
+    "Kernel",
     "Quantized",
     "asarray",
+    "cumsum",
     "dequantize",
     "devices",
+    "dot",
+    "dot2add",
     "dot_acc",
+    "get_include",
     "pack",
     "quantize",
     "quantize_dynamic",

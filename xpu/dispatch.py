@@ -15,11 +15,11 @@ class Architecture(NamedTuple):
 
 
 ARCHITECTURES = (
-    Architecture(r"sm_\d{2,3}", ("cvt", "fp64")),
+    Architecture(r"sm_\d{2,3}", ("cvt", "fp64", "lookback")),
     Architecture(r"sm_(6[1-9]|[7-9]\d|\d{3})", ("dp4a",)),
     Architecture(r"sm_(7[5-9]|[89]\d|\d{3})", ("mma",)),
     Architecture(r"sm_90", ("wgmma",)),
-    Architecture(r"gfx([89]|1[012])[0-9a-f]{2}", ("cvt", "fp64")),
+    Architecture(r"gfx([89]|1[012])[0-9a-f]{2}", ("cvt", "fp64", "lookback")),
     Architecture(r"gfx(90[68a]|94[012]|950|101[12]|103\d)", ("sdot4",)),
     Architecture(r"gfx1[12][0-9a-f]{2}", ("sudot4",)),
 )
@@ -32,7 +32,7 @@ FEATURES = frozenset(
     {"simd", "zerocopy", "fp64", "vnni", "avx2"}.union(*(row.features for row in ARCHITECTURES))
 )
 
-FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic")
+FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic", "dot", "dot2add", "cumsum")
 OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray")
 
 
@@ -48,6 +48,7 @@ VARIANTS = (
     Variant("dp4a", ("dot_acc",), frozenset({"dp4a"}), {"XPU_DOT4": "XPU_DOT4_DP4A"}),
     Variant("sdot4", ("dot_acc",), frozenset({"sdot4"}), {"XPU_DOT4": "XPU_DOT4_SDOT4"}),
     Variant("sudot4", ("dot_acc",), frozenset({"sudot4"}), {"XPU_DOT4": "XPU_DOT4_SUDOT4"}),
+    Variant("lookback", ("cumsum",), frozenset({"lookback"}), {"XPU_IMPL_CVT": 1}),
     Variant("cvt", FLOAT_OPS, frozenset({"cvt"}), {"XPU_IMPL_CVT": 1}),
     Variant("simd", OPS, frozenset({"simd"}), {"SIMD": 1}),
     Variant("scalar", OPS, frozenset(), {}),

@@ -112,3 +112,47 @@ def _word_or_typed(name: str, value: Any, allowed: tuple[str, ...]) -> View:
             f"pass np.asarray({name}, dtype) with dtype {dtypes.listed(allowed)}"
         )
     return arguments.typed(name, value, allowed)
+
+
+def dot(a: Any, b: Any) -> tuple[View, View, Shape, str]:
+    """The operands, and the shape and dtype of the result."""
+    first, second = arguments.floats("a", a), arguments.floats("b", b)
+    shape = arguments.broadcast(_outer_shapes(first, second, (2, 3, 4)))
+    return (
+        first,
+        second,
+        shape,
+        "float16" if first.dtype == second.dtype == "float16" else "float32",
+    )
+
+
+def dot2add(a: Any, b: Any, c: Any) -> tuple[View, View, View, Shape]:
+    first, second = arguments.typed("a", a, ["float16"]), arguments.typed("b", b, ["float16"])
+    addend = arguments.floats("c", c)
+    shapes = {**_outer_shapes(first, second, (2,)), "c": addend.shape}
+    return first, second, addend, arguments.broadcast(shapes)
+
+
+def _outer_shapes(a: View, b: View, lengths: Shape) -> dict[str, Shape]:
+    if not a.ndim or a.shape[-1] not in lengths or a.shape[-1:] != b.shape[-1:]:
+        raise ValueError(
+            f"a has shape {a.shape} and b has {b.shape}, but they are vectors along the last "
+            f"axis; give both the same length there, of {dtypes.listed([*map(str, lengths)])}"
+        )
+    return {"a without its last axis": a.shape[:-1], "b without its last axis": b.shape[:-1]}
+
+
+def cumsum(x: Any, axis: Any, where: Any) -> tuple[View, int, View | None, str]:
+    """The terms, the axis, the mask, and the dtype of the result."""
+    view = arguments.typed("x", x, (*dtypes.WORDS, "int64", "uint64", *dtypes.FLOATS))
+    index = arguments.axis(axis, "x", view.shape)
+    mask = None
+    if where is not None:
+        where = np.asarray(where) if isinstance(where, bool | list | tuple) else where
+        mask = arguments.typed("where", where, ["bool"])
+        if arguments.broadcast({"x": view.shape, "where": mask.shape}) != view.shape:
+            raise ValueError(
+                f"where has shape {mask.shape}, which is larger than the {view.shape} of x; "
+                "give it a shape that broadcasts to x"
+            )
+    return view, index, mask, "float32" if view.itemsize == 2 else view.dtype

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from xpu.backends.base import Facts, Hardware, HostBytes, Queue, Shape3
+from xpu.backends.base import Declared, Facts, Hardware, HostBytes, Queue, Shape3
 from xpu.errors import CompileError, DeviceError
 
 P = ParamSpec("P")
@@ -88,19 +88,38 @@ class OpenCLCompiler:
     def context(self) -> Any:
         return cl.Context([self._device])
 
-    def _build(self, program: Any) -> Any:
+    def _build(self, program: Any, *flags: str) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # drivers log on success too
-            return program.build(self._flags)
+            return program.build([*self._flags, *flags])
+
+    def _build_source(self, source: str, *flags: str) -> Any:
+        try:
+            return self._build(cl.Program(self.context, source), *flags)
+        except cl.Error as error:
+            raise CompileError(f"the OpenCL compiler failed: {error}") from None
 
     @_reporting
     def compile(self, source: str) -> bytes:
-        program = cl.Program(self.context, source)
-        try:
-            self._build(program)
-        except cl.Error as error:
-            raise CompileError(f"the OpenCL compiler failed: {error}") from None
-        return bytes(program.binaries[0])
+        return bytes(self._build_source(source).binaries[0])
+
+    @_reporting
+    def declared(self, source: str, name: str) -> list[Declared]:
+        kernel = cl.Kernel(self._build_source(source, "-cl-kernel-arg-info"), name)
+        spaces, info, found = cl.kernel_arg_address_qualifier, cl.kernel_arg_info, []
+        for k in range(kernel.num_args):
+            space = kernel.get_arg_info(k, info.ADDRESS_QUALIFIER)
+            if space == spaces.LOCAL:
+                raise CompileError(
+                    f"parameter {k} of {name} points at shared memory, which no call can pass; "
+                    "declare an XPU_SHARED array inside the kernel"
+                )
+            is_const = (
+                kernel.get_arg_info(k, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
+            )
+            spelled = kernel.get_arg_info(k, info.TYPE_NAME).rstrip("*\0 ")
+            found.append(Declared(spelled, space != spaces.PRIVATE, bool(is_const)))
+        return found
 
     def link(self, binary: bytes) -> Any:
         return self._build(cl.Program(self.context, [self._device], [binary]))
@@ -122,6 +141,9 @@ class OpenCLHardware(Hardware):
     def load(self, binary: bytes, name: str) -> tuple[Any, threading.Lock]:
         # A kernel object holds its arguments, so one thread at a time may set them and launch.
         return cl.Kernel(self.compiler.link(binary), name), threading.Lock()
+
+    def declared(self, source: str, name: str) -> list[Declared]:
+        return self.compiler.declared(source, name)
 
     @_reporting
     def allocate(self, size: int) -> tuple[Any, int]:

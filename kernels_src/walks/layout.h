@@ -5,7 +5,7 @@
  */
 #include "xpu.h"
 
-enum { INT8, UINT8, UINT16, WORD, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
+enum { INT8, UINT8, UINT16, WORD, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, INT64, UINT64 };
 
 /* Where the neighbours of an element lie, from cheapest to most general. */
 #define CONSTANT 1  /* no memory: Layout.start holds the value */
@@ -53,7 +53,7 @@ XPU_FN int size_of(int k) {
   int type = type_of(k);
   if (type == INT8 || type == UINT8) return 1;
   if (type == UINT16 || type == FLOAT16 || type == BFLOAT16) return 2;
-  return type == FLOAT64 ? 8 : 4;
+  return type >= FLOAT64 ? 8 : 4;
 }
 
 XPU_FN uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }

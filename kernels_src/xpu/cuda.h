@@ -12,7 +12,9 @@
 #define XPU_GLOBAL
 #define XPU_SHARED __shared__
 #define XPU_SHARED_PTR
-#define XPU_NATIVE_LANES 1
+#define XPU_NATIVE_LANES (XPU_LANES == 32)
+#define XPU_IMPL_FLOAT64 1
+#define XPU_IMPL_REFUSE(why) static_assert(false, why)
 #define XPU_IMPL_SIZED_KERNEL(size) XPU_KERNEL __launch_bounds__(size)
 
 #ifndef XPU_DOT4
@@ -39,22 +41,61 @@ XPU_FN void xpu_barrier(void) { __syncthreads(); }
 
 XPU_FN uint32_t xpu_impl_bits(float x) { return __float_as_uint(x); }
 XPU_FN float xpu_impl_float(uint32_t bits) { return __uint_as_float(bits); }
+XPU_FN uint64_t xpu_impl_bits64(double x) { return __double_as_longlong(x); }
+XPU_FN double xpu_impl_double(uint64_t bits) { return __longlong_as_double(bits); }
+XPU_FN uint32_t xpu_impl_leading_zeros(uint32_t x) { return __clz(x); }
+
+/* These are never fused, whatever the compiler's flags. */
+XPU_FN float xpu_impl_multiply(float a, float b) { return __fmul_rn(a, b); }
+XPU_FN float xpu_impl_add(float a, float b) { return __fadd_rn(a, b); }
+XPU_FN double xpu_impl_add64(double a, double b) { return __dadd_rn(a, b); }
+
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
 XPU_FN float xpu_abs_f32(float x) { return fabsf(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return __fdiv_rn(a, b); }
 XPU_FN float xpu_sqrt_f32(float x) { return __fsqrt_rn(x); }
 
-XPU_FN uint32_t xpu_atomic_add_u32(uint32_t* p, uint32_t value) { return atomicAdd(p, value); }
+XPU_FN uint32_t xpu_atomic_add_u32(volatile uint32_t* p, uint32_t value) {
+  return atomicAdd((uint32_t*)p, value);
+}
+XPU_FN uint32_t xpu_atomic_cas_u32(volatile uint32_t* p, uint32_t expected, uint32_t desired) {
+  return atomicCAS((uint32_t*)p, expected, desired);
+}
+XPU_FN uint64_t xpu_atomic_cas_u64(volatile uint64_t* p, uint64_t expected, uint64_t desired) {
+  return atomicCAS((unsigned long long*)p, expected, desired);
+}
 XPU_FN void xpu_impl_atomic_max_u32(uint32_t* p, uint32_t value) {
   /* Atomics on one address queue up in L2, and a maximum rarely changes, so look first. */
   if (value > *(volatile uint32_t*)p) atomicMax(p, value);
+}
+
+XPU_FN uint32_t xpu_impl_wave_lane(void) {
+  uint32_t lane;
+  asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+XPU_FN uint32_t xpu_impl_wave_vote(uint32_t mask, int condition) {
+  return __ballot_sync(mask, condition);
+}
+XPU_FN uint32_t xpu_impl_wave_fetch(uint32_t mask, uint32_t lane, uint32_t x) {
+  return __shfl_sync(mask, x, lane);
 }
 
 /* The value of lane `self ^ distance`, for a distance below 32. All 32 lanes must call it. */
 XPU_FN uint32_t xpu_impl_exchange(uint32_t x, uint32_t distance) {
   return __shfl_xor_sync(0xFFFFFFFFu, x, distance);
 }
+
+#if __CUDA_ARCH__ >= 800 /* One instruction folds 32-bit integers, over any mask. */
+#define XPU_IMPL_REDUX 1
+#define xpu_impl_redux_add_i32(g, mask, x) __reduce_add_sync((uint32_t)(mask), x)
+#define xpu_impl_redux_add_u32(g, mask, x) __reduce_add_sync((uint32_t)(mask), x)
+#define xpu_impl_redux_max_i32(g, mask, x) __reduce_max_sync((uint32_t)(mask), x)
+#define xpu_impl_redux_max_u32(g, mask, x) __reduce_max_sync((uint32_t)(mask), x)
+#endif
+
+#include "xpu/cuda_hints.h"
 
 #define XPU_IMPL_DP4A(name, types)                                                    \
   XPU_FN int32_t name(uint32_t a, uint32_t b, int32_t c) {                            \

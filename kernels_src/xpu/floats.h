@@ -1,8 +1,18 @@
-/* float16 and bfloat16, held as their 16 bits. Narrowing rounds to nearest even and gives every
- * NaN the positive quiet pattern. The portable forms have no branches, so CPU loops vectorise. */
-
+/* Floats whose every NaN is the positive quiet one. */
 XPU_FN float xpu_impl_quiet(float x) { return x != x ? xpu_impl_float(0x7FC00000u) : x; }
 
+/* These skip a NaN and put -0.0 below 0.0. C's fmin and fmax leave the zeros to the vendor. */
+XPU_FN float xpu_min_f32(float a, float b) {
+  float least = a == b ? xpu_impl_float(xpu_impl_bits(a) | xpu_impl_bits(b)) : a < b ? a : b;
+  return xpu_impl_quiet(b != b ? a : least);
+}
+XPU_FN float xpu_max_f32(float a, float b) {
+  float most = a == b ? xpu_impl_float(xpu_impl_bits(a) & xpu_impl_bits(b)) : a > b ? a : b;
+  return xpu_impl_quiet(b != b ? a : most);
+}
+
+/* float16 and bfloat16 are held as their 16 bits. Narrowing rounds to nearest even. The portable
+ * forms have no branches, so CPU loops vectorise. */
 XPU_FN float xpu_bfloat16_to_float(uint16_t bits) { return xpu_impl_float((uint32_t)bits << 16); }
 
 XPU_FN uint16_t xpu_float_to_bfloat16_rn(float x) {

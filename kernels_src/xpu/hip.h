@@ -16,8 +16,16 @@
 #define XPU_GLOBAL
 #define XPU_SHARED __attribute__((shared))
 #define XPU_SHARED_PTR
-#define XPU_NATIVE_LANES 1
+#define XPU_IMPL_FLOAT64 1
+#define XPU_IMPL_REFUSE(why) static_assert(false, why)
 #define XPU_IMPL_SIZED_KERNEL(size) XPU_KERNEL __attribute__((amdgpu_flat_work_group_size(1, size)))
+
+/* Waves are 64 wide up to gfx9. Later parts shuffle only among 32 lanes, in either mode. */
+#if XPU_LANES == 32 || defined(__GFX8__) || defined(__GFX9__) || !defined(__HIP_DEVICE_COMPILE__)
+#define XPU_NATIVE_LANES 1
+#else
+#define XPU_NATIVE_LANES 0
+#endif
 
 #ifndef XPU_DOT4
 #if !defined(__HIP_DEVICE_COMPILE__)
@@ -51,15 +59,33 @@ XPU_FN void xpu_barrier(void) {
 
 XPU_FN uint32_t xpu_impl_bits(float x) { return __builtin_bit_cast(uint32_t, x); }
 XPU_FN float xpu_impl_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+XPU_FN uint64_t xpu_impl_bits64(double x) { return __builtin_bit_cast(uint64_t, x); }
+XPU_FN double xpu_impl_double(uint64_t bits) { return __builtin_bit_cast(double, bits); }
+XPU_FN uint32_t xpu_impl_leading_zeros(uint32_t x) { return x ? __builtin_clz(x) : 32; }
+
+/* HIP fuses by default, even across its own __fmul_rn, but it heeds this pragma. */
+#define XPU_IMPL_UNFUSED _Pragma("clang fp contract(off)")
+XPU_FN float xpu_impl_multiply(float a, float b) { XPU_IMPL_UNFUSED return a * b; }
+XPU_FN float xpu_impl_add(float a, float b) { XPU_IMPL_UNFUSED return a + b; }
+XPU_FN double xpu_impl_add64(double a, double b) { XPU_IMPL_UNFUSED return a + b; }
+
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return (uint64_t)a * b >> 32; }
 XPU_FN float xpu_abs_f32(float x) { return __builtin_fabsf(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return a / b; }
 XPU_FN float xpu_sqrt_f32(float x) { return __builtin_sqrtf(x); } /* HIP's __fsqrt_rn is less exact. */
 
-XPU_FN uint32_t xpu_atomic_add_u32(uint32_t* p, uint32_t value) {
-  return __hip_atomic_fetch_add(p, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+XPU_FN uint32_t xpu_atomic_add_u32(volatile uint32_t* p, uint32_t value) {
+  return __hip_atomic_fetch_add((uint32_t*)p, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
+#define XPU_IMPL_CAS(T, type)                                                              \
+  XPU_FN type xpu_atomic_cas_##T(volatile type* p, type expected, type desired) {          \
+    __hip_atomic_compare_exchange_strong((type*)p, &expected, desired, __ATOMIC_RELAXED,   \
+                                         __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);      \
+    return expected;                                                                       \
+  }
+XPU_IMPL_CAS(u32, uint32_t)
+XPU_IMPL_CAS(u64, uint64_t)
 XPU_FN void xpu_impl_atomic_max_u32(uint32_t* p, uint32_t value) {
   /* Atomics on one address queue up in L2, and a maximum rarely changes, so look first. */
   if (value > __hip_atomic_load(p, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT))
@@ -71,10 +97,20 @@ XPU_FN uint32_t xpu_impl_wave_lane(void) {
   return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));
 }
 
+/* A lane group may be the upper half of a wave. */
+XPU_FN uint64_t xpu_impl_wave_vote(uint64_t mask, int condition) {
+  return __builtin_amdgcn_ballot_w64(condition) >> (xpu_impl_wave_lane() & -XPU_LANES);
+}
+XPU_FN uint32_t xpu_impl_wave_fetch(uint64_t mask, uint32_t lane, uint32_t x) {
+  return __builtin_amdgcn_ds_bpermute(4 * ((xpu_impl_wave_lane() & -XPU_LANES) | lane % XPU_LANES), x);
+}
+
 /* The value of lane `self ^ distance`, for a distance below 32. All 32 lanes must call it. */
 XPU_FN uint32_t xpu_impl_exchange(uint32_t x, uint32_t distance) {
   return __builtin_amdgcn_ds_bpermute(4 * (xpu_impl_wave_lane() ^ distance), x);
 }
+
+#include "xpu/hip_hints.h"
 
 /* The last argument of each dot builtin would make it saturate. */
 #if XPU_DOT4 == XPU_DOT4_SDOT4 || XPU_DOT4 == XPU_DOT4_SUDOT4

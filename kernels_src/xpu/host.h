@@ -1,4 +1,4 @@
-/* Plain C99 or C++ on the host: enough for the float, conversion and dot families. */
+/* Plain C99 or C++ on the host: enough for the float, conversion and both dot families. */
 #define XPU_IMPL_HOST 1
 
 #include <math.h>
@@ -21,6 +21,15 @@ XPU_FN float xpu_impl_float(uint32_t bits) {
   float x;
   memcpy(&x, &bits, sizeof x);
   return x;
+}
+/* GCC fuses by default and ignores the pragma against it, but it cannot see through a volatile. */
+XPU_FN float xpu_impl_multiply(float a, float b) {
+  volatile float product = a * b;
+  return product;
+}
+XPU_FN float xpu_impl_add(float a, float b) {
+  volatile float first = a, second = b;
+  return first + second;
 }
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return fmaf(a, b, c); }
 XPU_FN float xpu_abs_f32(float x) { return fabsf(x); }

@@ -7,6 +7,7 @@ import tempfile
 from typing import NamedTuple
 
 from tests.support import needs, rocm
+from xpu.backends.hip import process
 from xpu.backends.hip.compiler import Hiprtc
 from xpu.runtime import cache
 
@@ -43,14 +44,26 @@ def compiler(arch):
     return Hiprtc(arch)
 
 
-def disassemble(arch, source):
-    """Compile a source of one kernel as xpu does."""
-    binary = cache.compiled(compiler(arch), source)
+def _objdump(binary):
     with tempfile.NamedTemporaryFile(suffix=".co") as file:
         file.write(binary)
         file.flush()
         command = [rocm.tool("llvm-objdump"), "--syms", "--disassemble", file.name]
-        text = subprocess.check_output(command, text=True)
+        return subprocess.check_output(command, text=True)
+
+
+def disassemble_at_defaults(arch, source, flags):
+    """Compile with HIP's own header, and with none of xpu's flags."""
+    worker = process.worker(compiler(arch)._library)
+    binary, log = worker.compile(source, [f"--offload-arch={arch}", *flags], {})
+    assert not log
+    return _objdump(binary)
+
+
+def disassemble(arch, source):
+    """Compile a source of one kernel as xpu does."""
+    binary = cache.compiled(compiler(arch), source)
+    text = _objdump(binary)
     # The kernel's descriptor is in the first segment, where addresses are offsets in the file.
     (address,) = re.findall(r"^([0-9a-f]{16}) .*\.kd$", text, re.MULTILINE)
     scratch, resources, properties = struct.unpack_from("<4xI40xI4xH", binary, int(address, 16))

@@ -54,6 +54,10 @@ def disassemble(arch, *sources):
     return _in_own_process("listing", arch, sources)
 
 
+def ptx(arch, *sources):
+    return _in_own_process("ptx", arch, sources)
+
+
 def _stack(binary):
     # A record of .nv.info: format 4, attribute FRAME_SIZE, 8 bytes that hold a symbol and the size.
     sizes = re.findall(rb"\x04\x11\x08\x00..\x00\x00(....)", binary, re.DOTALL)
@@ -76,7 +80,9 @@ def _main(job, library, arch):
     from xpu.backends.cuda.compiler import Nvrtc
     from xpu.runtime import cache
 
-    compiler, read = Nvrtc(arch), {"stack": _stack, "listing": _listing}[job]
+    compiler, read = Nvrtc(arch), {"stack": _stack, "listing": _listing, "ptx": bytes.decode}[job]
+    if job == "ptx":
+        compiler._target = arch.replace("sm", "compute")
     json.dump([read(cache.compiled(compiler, s)) for s in json.load(sys.stdin)], sys.stdout)
 
 

@@ -14,6 +14,8 @@ OPS = {
     "columns": lambda module, x: module.quantize_dynamic(x, per="column", dtype="uint8"),
     "round trip": lambda module, x: module.dequantize(module.quantize_dynamic(x, block_size=32)),
     "dot_acc": lambda module, x: module.dot_acc(module.quantize(x), module.quantize(x, 0.1), 5),
+    "cumsum": lambda module, x: module.cumsum(x.reshape(-1)),
+    "dot": lambda module, x: module.dot(x[:, :3], x[:, 5:8]),
     "pack": lambda module, x: module.unpack(module.pack(module.quantize(x.T, 0.1))),
 }
 

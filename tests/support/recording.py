@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-import xpu
 from xpu import dispatch
 from xpu.backends.base import Facts, Hardware, Queue
 from xpu.runtime import sources
 from xpu.runtime.device import Device, Site
+from xpu.verification import runner
 from xpu.verification.cases import CASES
 
 
@@ -75,7 +75,7 @@ def every_kernel(arch):
     def verify(device):
         for op, cases in CASES.items():
             for case in cases():
-                getattr(xpu, op)(**case.arguments, device=device)
+                runner.run(op, case, device)
 
     selfcheck = Kernel("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
     return [selfcheck, *kernels_of(arch, verify)]

@@ -3,7 +3,18 @@
 The functions take the arguments of the ops of the same name, without `device` and `out`.
 """
 
-from xpu.reference.dots import dot_acc, pack, unpack
+from xpu.reference.dots import dot, dot2add, dot_acc, pack, unpack
 from xpu.reference.quantization import dequantize, quantize, quantize_dynamic
+from xpu.reference.scans import cumsum
 
-__all__ = ["dequantize", "dot_acc", "pack", "quantize", "quantize_dynamic", "unpack"]
+__all__ = [
+    "cumsum",
+    "dequantize",
+    "dot",
+    "dot2add",
+    "dot_acc",
+    "pack",
+    "quantize",
+    "quantize_dynamic",
+    "unpack",
+]

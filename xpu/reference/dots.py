@@ -1,4 +1,4 @@
-"""Packed words and integer dot products."""
+"""Packed words and dot products."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from xpu import signatures
 from xpu.arguments import on_host
+from xpu.reference.floats import float32, rounded
 
 Values = NDArray[Any]
 
@@ -45,3 +46,21 @@ def dot_acc(a: Any, b: Any, c: Any = 0) -> Values:
     a, b, c, _ = signatures.dot_acc(a, b, c)
     dots = vector_dots if a.itemsize == 1 else word_dots
     return dots(on_host("a", a), on_host("b", b), on_host("c", c))
+
+
+@np.errstate(all="ignore")
+def float_dots(a: Values, b: Values, c: Values | None, dtype: str) -> Values:
+    """The products, and then c if there is one, added from left to right."""
+    first, *others = np.moveaxis(float32(a) * float32(b), -1, 0)
+    total = sum(others, first)
+    return rounded(total if c is None else total + float32(c), dtype)
+
+
+def dot(a: Any, b: Any) -> Values:
+    a, b, _, dtype = signatures.dot(a, b)
+    return float_dots(on_host("a", a), on_host("b", b), None, dtype)
+
+
+def dot2add(a: Any, b: Any, c: Any = 0.0) -> Values:
+    a, b, c, _ = signatures.dot2add(a, b, c)
+    return float_dots(on_host("a", a), on_host("b", b), on_host("c", c), "float32")

@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from xpu.backends.base import Compiler
@@ -23,14 +24,18 @@ def folder() -> Path:
 
 
 def compiled(compiler: Compiler, source: str) -> bytes:
-    key = hashlib.sha256(f"{compiler.identity}\0{source}".encode()).hexdigest()
-    path = folder() / f"{key}.bin"
+    return stored(f"{compiler.identity}\0{source}", lambda: compiler.compile(source))
+
+
+def stored(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, which the key must determine."""
+    path = folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.bin"
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         binary = entry[_CHECKSUM_SIZE:]
         if entry[:_CHECKSUM_SIZE] == hashlib.sha256(binary).digest():
             return binary
-    binary = compiler.compile(source)
+    binary = make()
     with contextlib.suppress(OSError):
         _write(path, hashlib.sha256(binary).digest() + binary)
     return binary

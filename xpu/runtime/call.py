@@ -11,7 +11,7 @@ from xpu.arrays import overlap
 from xpu.arrays.kind import Kind, StreamKind
 from xpu.arrays.numpy_kind import NUMPY
 from xpu.arrays.view import Memory, Shape, View
-from xpu.backends.base import Facts, Queue, Shape3
+from xpu.backends.base import Facts, Function, Queue, Shape3
 from xpu.runtime import choice, replay, sharing
 from xpu.runtime.device import Device, Site
 from xpu.runtime.spaces import Space, Work, pieces
@@ -28,14 +28,23 @@ class Call:
     queue: Queue
 
     def __init__(
-        self, op: str, device: Device | str | None, operands: Mapping[str, View], out: Any = None
+        self,
+        op: str,
+        device: Device | str | None,
+        operands: Mapping[str, View],
+        out: Any = None,
+        *,
+        floats: bool | None = None,
     ) -> None:
+        """`floats` says whether the call needs exact floats, if that does not follow from `op`."""
         self._operands = dict(operands)
         if out is not None:
             if arrays.kind_of(out) is None:
                 raise TypeError(f"out must be an array, not {type(out).__name__}")
             self._operands["out"] = arrays.read("out", out)
-        self.device = choice.choose(device, self._operands, floats=op in dispatch.FLOAT_OPS)
+        floats = op in dispatch.FLOAT_OPS if floats is None else floats
+        self.device = choice.choose(device, self._operands, floats=floats)
+        self.variant = dispatch.variant(op, self.device.features).name
         self.defines = dispatch.defines(op, self.device.features)
 
         # Results are like the first device array, else like the first array.
@@ -59,16 +68,16 @@ class Call:
 
     @property
     def facts(self) -> Facts:
-        return self._site.hardware.facts
+        return self.site.hardware.facts
 
     @property
-    def _site(self) -> Site:
+    def site(self) -> Site:
         assert self.device._site is not None
         return self.device._site
 
     def __enter__(self) -> Call:
         if not self.on_numpy:
-            hardware = self._site.hardware
+            hardware = self.site.hardware
             self._previous = hardware.enter()
             try:
                 self._join_streams()
@@ -78,7 +87,7 @@ class Call:
         return self
 
     def _join_streams(self) -> None:
-        hardware = self._site.hardware
+        hardware = self.site.hardware
         stream = self._kind.stream(self._model) if self._on_callers_stream else None
         self.queue = hardware.queue(stream)
         for memory in self._residents:
@@ -98,9 +107,9 @@ class Call:
                 self.queue.wait()
             elif error is None and self._recording is not None:
                 assert isinstance(self._kind, StreamKind)
-                self._recording.close(self._site.hardware, self._kind, self._model, self._operands)
+                self._recording.close(self.site.hardware, self._kind, self._model, self._operands)
         finally:
-            self._site.hardware.leave(self._previous)
+            self.site.hardware.leave(self._previous)
 
     def empty(self, shape: Shape, dtype: str, order: Shape | None = None) -> View:
         """A new result, with its axes in `order`, outermost first."""
@@ -144,15 +153,24 @@ class Call:
             allowed = view is out or (name in in_place and overlap.same_elements(out, view))
             if not allowed and overlap.overlaps(out, view):
                 raise ValueError(f"out overlaps {name}; pass a separate array, or none")
-        assert out.memory.kind is not None
-        out.memory.kind.written(out.memory.array)
+        self.will_write(out)
         return out
+
+    def will_write(self, operand: View) -> None:
+        assert operand.memory.kind is not None
+        operand.memory.kind.written(operand.memory.array)
+        if self._recording is not None:
+            self._recording.written.append(operand.memory)
 
     def export(self, result: View) -> Any:
         """The caller's object for a result, once the context has been left."""
         if result is self._operands.get("out"):
             return result.memory.array
         return self._kind.export(result, self._model, self.device)
+
+    def wait_at_end(self) -> None:
+        """Note that the call uses memory which the caller's stream does not protect."""
+        self._waits = True
 
     def reaches(self, view: View) -> bool:
         """Whether kernels can both read and write a view where it is."""
@@ -166,11 +184,11 @@ class Call:
             for piece in pieces(space, LAUNCH_LIMIT, keep_last=keep_last):
                 work(piece)
             return
-        self._waits = True
+        self.wait_at_end()
         if self.device._uses_host_memory:
-            sharing.sweep(self._site.hardware, self.queue, space, written, work, keep_last)
+            sharing.sweep(self.site.hardware, self.queue, space, written, work, keep_last)
         else:
-            self._site.stage.sweep(self.queue, space, written, work, keep_last)
+            self.site.stage.sweep(self.queue, space, written, work, keep_last)
 
     def launch(
         self,
@@ -182,7 +200,16 @@ class Call:
         arguments: Sequence[Memory | bytes | None],
     ) -> None:
         """Launch one of xpu's kernels. Bytes are passed by value, and None is a null pointer."""
-        function = self._site.function(file, name, {**self.defines, **defines})
+        function = self.site.function(file, name, {**self.defines, **defines})
+        self.launch_loaded(function, grid, block, arguments)
+
+    def launch_loaded(
+        self,
+        function: Function,
+        grid: Shape3,
+        block: Shape3,
+        arguments: Sequence[Memory | bytes | None],
+    ) -> None:
         handles = [a.handle if isinstance(a, Memory) else a for a in arguments]
         relaunch = self.queue.launch(function, grid, block, handles)
         if self._recording is not None and relaunch is not None:

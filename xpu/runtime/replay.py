@@ -38,6 +38,7 @@ class Recording:
     def __init__(self) -> None:
         self.allocations: list[tuple[Memory, Shape, str, Shape]] = []
         self.launches: list[tuple[Relaunch, list[Memory]]] = []
+        self.written: list[Memory] = []  # of the caller's arrays
         self.closed = False
 
     def close(
@@ -68,6 +69,7 @@ class _Plan:
             (relaunch, _picker([slots[id(memory.array)] for memory in memories]))
             for relaunch, memories in record.launches
         ]
+        self._written = [slots[id(memory.array)] for memory in record.written]
         self._result = _rebuilder(result, slots)
 
         # Each input's span and that of `out`, from their pointers: these must stay apart.
@@ -102,8 +104,8 @@ class _Plan:
                 relaunch(stream, pick(pointers))
         finally:
             self._leave(previous)
-        if self.out is not None:
-            self._kind.written(objects[self.out])
+        for slot in self._written:
+            self._kind.written(objects[slot])
         return self._result(objects)
 
 
@@ -113,6 +115,8 @@ def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 def _rebuilder(result: Any, slots: Mapping[int, int]) -> Callable[[list[Any]], Any]:
     """A function from the arrays of a replayed call to its result."""
+    if result is None:
+        return lambda arrays: None
     if not isinstance(result, Quantized | tuple):
         return itemgetter(slots[id(result)])
     parts = result if isinstance(result, tuple) else _parts(result)
@@ -177,7 +181,7 @@ def _describe(values: Any, key: list[Any], objects: list[Any], pointers: list[in
 
 
 def replayable(op: Callable[P, R]) -> Callable[P, R]:
-    """Decorate an op that makes one Call, and returns arrays or a Quantized."""
+    """Decorate an op that makes one Call, and returns arrays, a Quantized or nothing."""
     plans: dict[Hashable, _Plan] = {}
 
     @functools.wraps(op)

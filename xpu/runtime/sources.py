@@ -10,6 +10,7 @@ ROOT = Path(kernels_src.__file__).resolve().parent
 USER_FILE = "source"  # what a compiler's messages call a user's text
 
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*"([^"]+)"')
+_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
 _HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]xpu\.h[">]', re.MULTILINE)
 
 
@@ -23,12 +24,20 @@ def with_header(source: str, defines: Mapping[str, int | str]) -> str:
 
     The header goes where the text first includes it, so that a define above that line counts.
     """
+    code = without_comments(source)
 
     def header(include: re.Match[str]) -> str:
+        if code[include.start() : include.end()].isspace():
+            return include[0]
         line = source.count("\n", 0, include.start()) + 1
         return f'{_expanded("xpu.h")}#line {line} "{USER_FILE}"\n'
 
     return f'{_preamble(defines)}#line 1 "{USER_FILE}"\n{_HEADER.sub(header, source)}\n'
+
+
+def without_comments(source: str) -> str:
+    """A text of the same length, with spaces in their place."""
+    return _COMMENT.sub(lambda found: found[1] or " " * len(found[0]), source)
 
 
 def _preamble(defines: Mapping[str, int | str]) -> str:

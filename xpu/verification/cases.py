@@ -13,6 +13,7 @@ from xpu.verification.inputs import extremes, floats, groups, integers, moderate
 class Case(NamedTuple):
     label: str
     arguments: dict[str, Any]
+    resident: tuple[str, ...] = ()  # arguments that go to the device first, as xpu.Arrays
 
 
 def _case(label: str, **arguments: Any) -> Case:
@@ -60,6 +61,36 @@ def _quantize_dynamic() -> Iterator[Case]:
     yield _case("empty rows", x=np.zeros((3, 0), np.float32))
 
 
+def _dot() -> Iterator[Case]:
+    for length, dtype in itertools.product((2, 3, 4), ("float32", "float16")):
+        a, b = floats((1031, length), dtype, 90), floats((1031, length), dtype, 96)
+        yield _case(f"{length} of {dtype}", a=a, b=b)
+    a, b = moderate((3, 301), 102).T * np.float32(2**-70), floats((1, 3), "float64", 103, 2**-70)
+    yield _case("denormal products, broadcast", a=a, b=b)
+    a, b = floats((99, 4), "bfloat16", 109), floats((99, 4), "float16", 115)
+    yield _case("bfloat16 by float16", a=a, b=b)
+
+
+def _dot2add() -> Iterator[Case]:
+    a, b = floats((4099, 2), "float16", 120), noise((4099, 2), "float16", 126)
+    yield _case("pairs", a=a, b=b, c=floats((4099,), "float32", 127))
+    yield _case("one addend", a=a[::3], b=b[7], c=-0.0)
+
+
+def _cumsum() -> Iterator[Case]:
+    for dtype in ("int32", "uint64"):
+        yield Case(dtype, {"x": integers((3, 20011), dtype, 140)}, resident=("x",))
+    for dtype in ("float32", "float64"):
+        x = moderate((70001,), 142).astype(dtype) / np.dtype(dtype).type(3)
+        yield Case(dtype, {"x": x}, resident=("x",))
+    yield _case("from the host", x=moderate((2, 16384), 141))
+    yield _case("rows of 32, extremes", x=floats((301, 32), "float32", 143))
+    yield _case("denormals and overflow", x=groups((25, 133), "float32", 149))
+    where = noise((301, 1), "uint8", 150) < 128
+    yield _case("masked columns", x=moderate((301, 260), 151).astype("f2"), axis=0, where=where)
+    yield _case("empty", x=np.zeros((3, 0), np.float32))
+
+
 def _pack() -> Iterator[Case]:
     for dtype in CODES:
         yield _case(dtype, q=integers((33, 20), dtype, 40))
@@ -98,6 +129,9 @@ CASES: dict[str, Callable[[], Iterator[Case]]] = {
     "quantize": _quantize,
     "dequantize": _dequantize,
     "quantize_dynamic": _quantize_dynamic,
+    "dot": _dot,
+    "dot2add": _dot2add,
+    "cumsum": _cumsum,
     "pack": _pack,
     "unpack": _unpack,
     "dot_acc": _dot_acc,

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,13 @@ def _outcomes(label: str, op: str, devices: Iterable[Device]) -> list[Outcome]:
     return [Outcome(label, *each) for device in devices for each in device._variants(op).items()]
 
 
+def run(op: str, case: Case, device: Device) -> Any:
+    arguments = dict(case.arguments)
+    for name in case.resident:
+        arguments[name] = xpu.asarray(arguments[name], device=device)
+    return getattr(xpu, op)(**arguments, device=device)
+
+
 def _try(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
     # asarray has no arithmetic: what goes to a device must come back.
     expected = (
@@ -52,7 +60,7 @@ def _try(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
 
     def on(device: Device) -> Result:
         try:
-            got = getattr(xpu, op)(**case.arguments, device=device)
+            got = run(op, case, device)
             fault = difference(got, expected, case.arguments)
         except xpu.Error as error:
             return b"", f"{case.label}: {error}"

@@ -94,17 +94,24 @@ def team_for(items: int, per_thread: int) -> int:
 
 
 def launch_gpu(
-    call: Call, body: Body, walk: str, space: Space, modes: Sequence[str], tiling: Tiling
+    call: Call,
+    body: Body,
+    walk: str,
+    space: Space,
+    modes: Sequence[str],
+    tiling: Tiling,
+    groups_per_row: int = 1,
 ) -> None:
-    """Launch a walk. Unless it is a map, the last axis of the space is the one that it reduces."""
+    """Launch a walk. Unless it is a map, it runs along the last axis of the space."""
     count = math.prod(space[0].shape if walk == "MAP" else space[0].shape[:-1])
     per_group = {
         "MAP": tiling.group * tiling.width * tiling.chunks,
+        "TUPLES": tiling.group * tiling.width * tiling.chunks,
         "ROWS": tiling.group // tiling.team,
         "COLUMNS": tiling.group * tiling.width,
     }[walk]
     sizes = {name.upper(): size for name, size in tiling._asdict().items()}
-    _launch(call, body, walk, space, modes, sizes, -(-count // per_group), 0)
+    _launch(call, body, walk, space, modes, sizes, -(-count // per_group) * groups_per_row, 0)
 
 
 def launch_cpu(

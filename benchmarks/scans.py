@@ -1,0 +1,82 @@
+"""Lane scans, cumsum and float dots."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import xpu
+from benchmarks import on_host
+from benchmarks.on_gpu import bits, normal
+from benchmarks.work import COPY, Work, call
+from xpu.verification.comparison import difference
+
+_ROUNDS = 64
+
+
+def _lane_scan() -> Work:
+    terms = bits(1 << 22, dtype=torch.int32)
+    source = Path(__file__).with_name("lane_scan.c").read_text("utf-8")
+
+    def runner(loop: bool) -> Callable[[], Any]:
+        kernel = xpu.Kernel(source, "scans", defines={"ROUNDS": _ROUNDS, "LOOP": int(loop)})
+        sums = torch.empty_like(terms)
+
+        def run() -> Any:
+            kernel(terms, sums, grid=len(terms) // 256, block=256)
+            return sums
+
+        return run
+
+    def check(sums: Any) -> None:
+        x = terms.view(-1, 32)
+        active = x % 2 == 1
+        for _ in range(_ROUNDS):
+            x = torch.where(active, (x * active).cumsum(1, dtype=torch.int32), x)
+        assert torch.equal(sums, x.view(-1))
+
+    peer = "a loop over the set bits"
+    return Work(runner(False), check, None, {peer: runner(True)}, {peer: 8}, tolerance=0)
+
+
+def _cumsum(x: Any, target: float, axis: int = -1, device: str | None = None) -> Work:
+    ours = partial(xpu.cumsum, x, axis, device=device)
+    peers = {
+        "torch": partial(torch.cumsum, torch.as_tensor(x), axis, dtype=torch.as_tensor(x).dtype)
+    }
+    if device:
+        peers["NumPy"] = partial(np.cumsum, x, axis)
+
+    def check(sums: Any) -> None:
+        head = (slice(1 << 24),) if x.ndim == 1 else (slice(1 << 10),)  # Later terms change none.
+        got, terms = (torch.as_tensor(each)[head].cpu().numpy() for each in (sums, x))
+        assert difference(got, xpu.reference.cumsum(terms, axis), {}) is None
+
+    is_exact = not torch.as_tensor(x).is_floating_point()
+    targets = dict.fromkeys(peers, target)
+    return Work(ours, check, 2 * x.nbytes, peers, targets, tolerance=0 if is_exact else None)
+
+
+def _dot(op: str, length: int, dtype: Any, **rest: Any) -> Work:
+    a, b = (normal(1 << 26, length, dtype=dtype) for _ in "ab")
+    return call(op, {"a": a, "b": b, **rest}, targets={COPY: 0.9})
+
+
+def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield "lane scan, half the lanes active", _lane_scan
+    yield "cumsum 2^28 int32", lambda: _cumsum(bits(1 << 28, dtype=torch.int32), 0.95)
+    yield "cumsum 2^28 float32", lambda: _cumsum(normal(1 << 28), 0.95)
+    yield "cumsum rows of 32", lambda: _cumsum(normal(1 << 22, 32), 30)
+    yield "cumsum rows of 4096", lambda: _cumsum(normal(1 << 15, 4096), 0.95)
+    yield "cumsum down columns", lambda: _cumsum(normal(1 << 12, 1 << 15), 0.95, axis=0)
+    for length in (2, 3, 4):
+        yield f"dot {length} of float32", partial(_dot, "dot", length, torch.float32)
+    yield "dot 3 of float16", partial(_dot, "dot", 3, torch.float16)
+    yield "dot2add", lambda: _dot("dot2add", 2, torch.float16, c=normal(1 << 26))
+
+
+def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield "cumsum 2^25 float32", lambda: _cumsum(on_host.normal(1 << 25), 1, device=device)

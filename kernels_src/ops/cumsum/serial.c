@@ -1,0 +1,115 @@
+/* A work-item walks along its rows from start to end, CHUNKS packs at a time.
+ *
+ * On a GPU a pack is one element, and neighbouring threads take neighbouring rows. On a CPU it is a
+ * vector of 16: of one row if ALONG, else of 16 rows. The tree's upper levels work like a binary
+ * counter: each set bit of the position stands for a finished run, whose total waits in `pending`.
+ */
+#include "ops/cumsum/sums.h"
+
+#define PASTED(a, b) a##b
+#define VECTOR_OF(type) PASTED(type, 16)
+
+#if SIMD
+#define PACK 16
+typedef VECTOR_OF(BUILTIN) Pack;
+#else
+#define PACK 1
+typedef Sum Pack;
+#endif
+typedef union { Pack whole; Sum part[PACK]; } Parts;
+
+#define SPAN (ALONG ? PACK : 1) /* of a pack, along the row */
+
+/* From one part of a pack to the next. */
+XPU_FN int64_t spacing(int k, const Layout* layout) {
+  if (mode_of(k) == ADJACENT) return size_of(k);
+  return ALONG ? layout->step[k] : layout->axes[0].stride[k];
+}
+
+XPU_FN int64_t offset_of(int k, const Layout* layout, uint32_t position, int part) {
+  return position * layout->step[k] + part * spacing(k, layout);
+}
+
+#define FOR_PARTS(j, count, statement)                                      \
+  if (count == PACK) { UNROLLED for (int j = 0; j < PACK; j++) statement; } \
+  else { _Pragma("nounroll") for (int j = 0; j < (int)count; j++) statement; }
+
+XPU_FN Pack load_pack(const Layout* layout, Place place, uint32_t position, uint32_t count) {
+  Parts x = {(Pack)0};
+  FOR_PARTS(j, count, x.part[j] = masked(load_term(place.address[1] + offset_of(1, layout, position, j)),
+                                         layout, place, offset_of(2, layout, position, j)))
+  return x.whole;
+}
+
+XPU_FN void store_pack(int k, const Layout* layout, Place place, uint32_t position, uint32_t count,
+                       Pack sums) {
+  Parts y = {sums};
+  FOR_PARTS(j, count, *(XPU_GLOBAL Sum*)(place.address[k] + offset_of(k, layout, position, j)) =
+                          settled(y.part[j]))
+}
+
+#if ALONG
+XPU_FN Pack last_of(Pack v) { return v.sf; }
+XPU_FN Pack scanned(Pack v) {
+  const Sum z = NOTHING;
+  v += (Pack)(z, v.s0, z, v.s2, z, v.s4, z, v.s6, z, v.s8, z, v.sa, z, v.sc, z, v.se);
+  v += (Pack)(z, z, v.s11, z, z, v.s55, z, z, v.s99, z, z, v.sdd);
+  v += (Pack)(z, z, z, z, v.s3333, z, z, z, z, v.sbbbb);
+  return v + (Pack)(z, z, z, z, z, z, z, z, v.s77777777);
+}
+#else
+XPU_FN Pack last_of(Pack v) { return v; }
+XPU_FN Pack scanned(Pack v) { return v; }
+#endif
+
+XPU_FN Pack load_carry(const Layout* layout, Place place, uint32_t rows) {
+  Parts carry = {(Pack)NOTHING};
+  if (PASS == CARRIED)
+    for (uint32_t j = 0; j < (ALONG ? PACK : rows); j++)
+      carry.part[j] = *(XPU_GLOBAL Sum*)(place.address[3] + j * spacing(3, layout));
+  return carry.whole;
+}
+
+XPU_FN void scan_rows(const Layout* layout, Place place, uint32_t rows) {
+  enum { LEVELS = 13 };
+  Pack pending[LEVELS], v[CHUNKS], carry = load_carry(layout, place, rows);
+  for (uint32_t turn = 0, first = 0; first < layout->length; turn++, first += CHUNKS * SPAN) {
+    uint32_t counts[CHUNKS];
+    UNROLLED for (int i = 0; i < CHUNKS; i++) {
+      uint32_t left = layout->length - least(first + i * SPAN, layout->length);
+      counts[i] = ALONG ? least(left, PACK) : left ? rows : 0;
+      v[i] = scanned(load_pack(layout, place, first + i * SPAN, counts[i]));
+    }
+    UNROLLED for (int d = 1; d < CHUNKS; d *= 2) {
+      UNROLLED for (int i = 0; i < CHUNKS; i++)
+        if (i & d) ADD(v[i], last_of(v[(i & -d) - 1]));
+    }
+    UNROLLED for (int level = 0; CHUNKS * SPAN << level < BLOCK; level++) {
+      if (turn >> level & 1) {
+        UNROLLED for (int i = 0; i < CHUNKS; i++) ADD(v[i], pending[level]);
+      } else if ((turn + 1) % (1 << level) == 0) {
+        pending[level] = last_of(v[CHUNKS - 1]);
+      }
+    }
+    UNROLLED for (int i = 0; i < CHUNKS * (PASS != TOTALS); i++) {
+      if (PASS == CARRIED) ADD(v[i], carry);
+      store_pack(0, layout, place, first + i * SPAN, counts[i], v[i]);
+    }
+  }
+  if (PASS == TOTALS) store_pack(3, layout, place, 0, rows, last_of(v[CHUNKS - 1]));
+}
+
+WALK_KERNEL {
+  Operands operands = OPERANDS;
+#if SIMD
+  for (uint32_t row = batch_begin(&layout), end = batch_end(&layout); row < end;) {
+    Place place = locate(&layout, operands, row);
+    uint32_t rows = ALONG ? 1 : least(least(end - row, layout.axes[0].extent - place.column), PACK);
+    scan_rows(&layout, place, rows);
+    row += rows;
+  }
+#else
+  uint32_t row = (uint32_t)xpu_global_id(0);
+  if (row < layout.count) scan_rows(&layout, locate(&layout, operands, row), 1);
+#endif
+}

@@ -1,0 +1,132 @@
+/* A team of a GPU's threads holds a row, or a block of one, in registers.
+ *
+ * The tree climbs through the WIDTH elements of a chunk, the lanes of a band, a thread's CHUNKS
+ * chunks, and then the bands of the team, through shared memory. A band is up to 32 lanes where
+ * the hardware has them, and else one thread. With ALIGNED, a whole chunk is one access.
+ */
+#include "ops/cumsum/sums.h"
+
+#define BAND (!XPU_NATIVE_LANES ? 1 : TEAM < 32 ? TEAM : 32)
+#define BANDS (TEAM / BAND)
+
+#define PASTED(name, type) xpu_##name##_##type
+#define TYPED(name, type) PASTED(name, type)
+#define LANE(name) TYPED(name, SUFFIX)
+
+#if PASS == LOOK_BACK
+#include "ops/cumsum/look_back.h"
+#endif
+
+typedef struct __attribute__((aligned(16))) { Sum at[WIDTH]; } Sums;
+
+XPU_FN Sums load_sums(const Layout* layout, Place place, uint32_t first, uint32_t length) {
+  Sums v;
+  Bytes p = place.address[1] + first * (ALIGNED ? (int64_t)size_of(1) : layout->step[1]);
+  if (ALIGNED && first + WIDTH <= length && size_of(1) == sizeof(Sum)) {
+    v = *(XPU_GLOBAL Sums*)p;
+  } else if (ALIGNED && first + WIDTH <= length) {
+    Chunk halves = load_aligned(1, p);
+    UNROLLED for (int j = 0; j < WIDTH; j++) v.at[j] = from_word(element(1, &halves, j));
+  } else {
+    UNROLLED for (int j = 0; j < WIDTH; j++)
+      v.at[j] = first + j < length ? load_term(p + j * layout->step[1]) : (Sum)0;
+  }
+  UNROLLED for (int j = 0; j < WIDTH * MASKED; j++)
+    if (first + j < length) v.at[j] = masked(v.at[j], layout, place, (first + j) * layout->step[2]);
+  return v;
+}
+
+XPU_FN void store_sums(const Layout* layout, Place place, uint32_t first, uint32_t length, Sums v) {
+  Bytes p = place.address[0] + first * (ALIGNED ? (int64_t)sizeof(Sum) : layout->step[0]);
+  UNROLLED for (int j = 0; j < WIDTH; j++) v.at[j] = settled(v.at[j]);
+  if (ALIGNED && first + WIDTH <= length) {
+    *(XPU_GLOBAL Sums*)p = v;
+  } else {
+    UNROLLED for (int j = 0; j < WIDTH; j++)
+      if (first + j < length) *(XPU_GLOBAL Sum*)(p + j * layout->step[0]) = v.at[j];
+  }
+}
+
+XPU_FN void add_to(Sums* v, int chunks, Sum term) {
+  UNROLLED for (int i = 0; i < chunks; i++) {
+    UNROLLED for (int j = 0; j < WIDTH; j++) ADD(v[i].at[j], term);
+  }
+}
+
+/* The levels inside a band. Gives the band's total. */
+XPU_FN Sum scan_band(Sums* v) {
+  Sum totals[CHUNKS];
+  UNROLLED for (int i = 0; i < CHUNKS; i++) {
+    UNROLLED for (int d = 1; d < WIDTH; d *= 2) {
+      UNROLLED for (int j = 0; j < WIDTH; j++)
+        if (j & d) ADD(v[i].at[j], v[i].at[(j & -d) - 1]);
+    }
+    /* A butterfly: after each step, `total` is that of the 2d lanes around this one. */
+    Sum total = v[i].at[WIDTH - 1];
+#if XPU_NATIVE_LANES
+    XPU_LANE_GROUP(g);
+    UNROLLED for (uint32_t d = 1; d < BAND; d *= 2) {
+      Sum other = LANE(shuffle)(g, XPU_ALL_LANES, g.id ^ d, total);
+      add_to(&v[i], 1, g.id & d ? other : NOTHING);
+      ADD(total, other);
+    }
+#endif
+    totals[i] = total;
+  }
+  UNROLLED for (int d = 1; d < CHUNKS; d *= 2) {
+    UNROLLED for (int i = d; i < CHUNKS; i += 2 * d) {
+      add_to(&v[i], d, totals[i - d]);
+      ADD(totals[i - d], totals[i]);
+    }
+  }
+  return totals[0];
+}
+
+WALK_KERNEL {
+  XPU_SHARED Sum totals[BANDS > 1 ? GROUP / BAND : 1];
+  Operands operands = OPERANDS;
+  uint32_t self = xpu_local_id(0), member = self % TEAM, band = self / BAND;
+  uint32_t row = xpu_group_id(0) * (GROUP / TEAM) + self / TEAM, block = 0;
+#if PASS == LOOK_BACK
+  XPU_SHARED uint32_t ticket;
+  XPU_SHARED Sum carry;
+  Posts board = (Posts)(base3 + layout.start[3]);
+  if (self == 0) ticket = xpu_atomic_add_u32((uint32_t*)board, 1);
+  xpu_barrier();
+  row = ticket % layout.count, block = ticket / layout.count;
+#endif
+  uint32_t length = row < layout.count ? layout.length : 0;
+  Place place = locate(&layout, operands, length ? row : 0);
+  uint32_t first = block * BLOCK + (member / BAND * BAND * CHUNKS + member % BAND) * WIDTH;
+
+  Sums v[CHUNKS];
+  UNROLLED for (int i = 0; i < CHUNKS; i++)
+    v[i] = load_sums(&layout, place, first + i * BAND * WIDTH, length);
+  Sum total = scan_band(v);
+
+  /* The last band of each run keeps the run's total. */
+  for (uint32_t d = 1; d < BANDS; d *= 2) {
+    if (self % BAND == 0 && band % d == d - 1) totals[band] = total;
+    xpu_barrier();
+    if (band & d) {
+      Sum earlier = totals[(band & -d) - 1];
+      add_to(v, CHUNKS, earlier);
+      ADD(total, earlier);
+    }
+  }
+
+#if PASS == LOOK_BACK
+  if (band == BANDS - 1) {
+    XPU_LANE_GROUP(g);
+    Posts posts = board + 1 + row * ((length + BLOCK - 1) / BLOCK) * POST_WORDS;
+    Sum found = look_back(g, posts, block, total);
+    if (g.id == 0) carry = found;
+  }
+  xpu_barrier();
+  add_to(v, CHUNKS, carry);
+#endif
+  if (PASS == CARRIED) add_to(v, CHUNKS, *(XPU_GLOBAL Sum*)place.address[3]);
+  if (PASS == TOTALS && length && member == TEAM - 1) *(XPU_GLOBAL Sum*)place.address[3] = total;
+  UNROLLED for (int i = 0; i < CHUNKS * (PASS != TOTALS); i++)
+    store_sums(&layout, place, first + i * BAND * WIDTH, length, v[i]);
+}
