@@ -40,6 +40,16 @@ class Declared(NamedTuple):
     is_const: bool
 
 
+class Boxes(NamedTuple):
+    """A kernel argument that lets a copy engine fetch lines of bytes, 128 from each at a time."""
+
+    argument: int  # the position of the pointer to their memory
+    offset: int
+    shape: Shape3  # batches, lines, and the bytes in each
+    strides: tuple[int, int]
+    lines: int  # in one box
+
+
 class Compiler(Protocol):
     @property
     def name(self) -> str:
@@ -132,6 +142,13 @@ class Hardware(ABC):
     def declared(self, source: str, name: str) -> list[Declared] | None:
         """A kernel's parameters, where its language cannot find them by itself."""
         return None
+
+    def specialised(self, function: Function, shared: int) -> Function:
+        """A kernel for the feature `wgmma`, which gets `shared` bytes and may take `Boxes`.
+
+        It may start before the kernel ahead of it ends, and must itself wait for that one.
+        """
+        raise NotImplementedError
 
     def shifted(self, handle: Handle, offset: int) -> Handle | None:
         """A handle to the same memory from `offset` on, if the driver has such a thing."""

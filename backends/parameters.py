@@ -1,9 +1,12 @@
 """Kernel arguments as the array of addresses that pointer-based drivers take."""
 
+from __future__ import annotations
+
 import ctypes
 import struct
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 
 class Parameters:
@@ -13,7 +16,8 @@ class Parameters:
     `point_at` and that call.
     """
 
-    def __init__(self, arguments: Sequence[int | bytes | None]) -> None:
+    def __init__(self, arguments: Sequence[int | bytes | ctypes.Array[Any] | None]) -> None:
+        """An int is a pointer, and a ctypes array is read anew at each launch."""
         self.pointers = [argument for argument in arguments if isinstance(argument, int)]
         self.lock = threading.Lock()
         self._format = struct.Struct(f"{len(self.pointers)}Q")
@@ -26,8 +30,10 @@ class Parameters:
                 addresses.append(next_slot)
                 next_slot += 8
             else:
-                self._values.append(ctypes.create_string_buffer(argument or bytes(8)))
-                addresses.append(ctypes.addressof(self._values[-1]))
+                if not isinstance(argument, ctypes.Array):
+                    argument = ctypes.create_string_buffer(argument or bytes(8))
+                self._values.append(argument)
+                addresses.append(ctypes.addressof(argument))
         self._table = (ctypes.c_void_p * len(addresses))(*addresses)
         self.address = ctypes.addressof(self._table)
 

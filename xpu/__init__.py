@@ -8,8 +8,11 @@ from xpu.ops.cumsum import cumsum
 from xpu.ops.dot_acc import dot_acc
 from xpu.ops.dynamic import quantize_dynamic
 from xpu.ops.float_dots import dot, dot2add
+from xpu.ops.linear import linear
+from xpu.ops.matmul import matmul
 from xpu.ops.packing import pack, unpack
 from xpu.ops.quantize import dequantize, quantize
+from xpu.ops.search import search
 from xpu.ops.transfer import asarray
 from xpu.quantized import Quantized
 from xpu.runtime.device import Device
@@ -31,9 +34,12 @@ __all__ = [
     "dot2add",
     "dot_acc",
     "get_include",
+    "linear",
+    "matmul",
     "pack",
     "quantize",
     "quantize_dynamic",
     "reference",
+    "search",
     "unpack",
 ]

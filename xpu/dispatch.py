@@ -32,8 +32,11 @@ FEATURES = frozenset(
     {"simd", "zerocopy", "fp64", "vnni", "avx2"}.union(*(row.features for row in ARCHITECTURES))
 )
 
-FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic", "dot", "dot2add", "cumsum")
-OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray")
+FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic", "dot", "dot2add", "cumsum", "linear")
+OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray", "matmul", "search")
+PRODUCT_OPS = ("matmul", "linear", "search")
+_CVT_OPS = tuple(op for op in FLOAT_OPS if op not in PRODUCT_OPS)
+_DOT4_OPS = ("dot_acc", *PRODUCT_OPS)
 
 
 class Variant(NamedTuple):
@@ -45,11 +48,15 @@ class Variant(NamedTuple):
 
 # An op gets the first row that lists it and whose needs the device meets.
 VARIANTS = (
-    Variant("dp4a", ("dot_acc",), frozenset({"dp4a"}), {"XPU_DOT4": "XPU_DOT4_DP4A"}),
-    Variant("sdot4", ("dot_acc",), frozenset({"sdot4"}), {"XPU_DOT4": "XPU_DOT4_SDOT4"}),
-    Variant("sudot4", ("dot_acc",), frozenset({"sudot4"}), {"XPU_DOT4": "XPU_DOT4_SUDOT4"}),
+    Variant("wgmma", PRODUCT_OPS, frozenset({"wgmma"}), {}),
+    Variant("mma", PRODUCT_OPS, frozenset({"mma"}), {}),
+    Variant("vnni", PRODUCT_OPS, frozenset({"vnni"}), {}),
+    Variant("avx2", PRODUCT_OPS, frozenset({"avx2"}), {}),
+    Variant("dp4a", _DOT4_OPS, frozenset({"dp4a"}), {"XPU_DOT4": "XPU_DOT4_DP4A"}),
+    Variant("sdot4", _DOT4_OPS, frozenset({"sdot4"}), {"XPU_DOT4": "XPU_DOT4_SDOT4"}),
+    Variant("sudot4", _DOT4_OPS, frozenset({"sudot4"}), {"XPU_DOT4": "XPU_DOT4_SUDOT4"}),
     Variant("lookback", ("cumsum",), frozenset({"lookback"}), {"XPU_IMPL_CVT": 1}),
-    Variant("cvt", FLOAT_OPS, frozenset({"cvt"}), {"XPU_IMPL_CVT": 1}),
+    Variant("cvt", _CVT_OPS, frozenset({"cvt"}), {"XPU_IMPL_CVT": 1}),
     Variant("simd", OPS, frozenset({"simd"}), {"SIMD": 1}),
     Variant("scalar", OPS, frozenset(), {}),
 )
@@ -74,7 +81,7 @@ def disabled_features() -> frozenset[str]:
             f"XPU_DISABLE names {', '.join(sorted(unknown))}, which xpu does not know; "
             f"choose from {', '.join(sorted(FEATURES))}"
         )
-    return names
+    return names | {"vnni", "avx2"} if "simd" in names else names
 
 
 @functools.cache
@@ -94,12 +101,14 @@ def ladder(op: str, features: frozenset[str]) -> Iterator[frozenset[str]]:
 
 
 def defines(op: str, features: frozenset[str]) -> dict[str, int | str]:
-    """How the choice for an op reaches its kernels."""
-    chosen = variant(op, features).defines
-    return {**_SCALAR_DEFINES, **chosen, "HAS_FLOAT64": int("fp64" in features)}
+    """How the choice for an op reaches its kernels. A product also converts, and takes dots."""
+    result = {**_SCALAR_DEFINES, "HAS_FLOAT64": int("fp64" in features)}
+    for part in ("quantize", "dot_acc") if op in PRODUCT_OPS else (op,):
+        result.update(variant(part, features).defines)
+    return result
 
 
 def header_defines(features: frozenset[str]) -> dict[str, int | str]:
     """The choices that xpu.h takes, for a kernel that belongs to no single op."""
-    chosen = {**defines("quantize", features), **variant("dot_acc", features).defines}
+    chosen = defines("linear", features)
     return {name: value for name, value in chosen.items() if name.startswith("XPU_")}

@@ -61,7 +61,7 @@ def read_grid(
         axis = -1
     if axis is not None:
         axis = arguments.axis(axis, name, shape)
-    views = {"scale": _scale(scale), "zero_point": _zero_point(zero_point, codes)}
+    views = {"scale": _scale(scale), "zero_point": read_zero_point("zero_point", zero_point, codes)}
     fitted = [_fitted(label, view, name, shape, axis, block_size) for label, view in views.items()]
     is_zero = zero_point is None or (arguments.is_scalar(zero_point) and zero_point == 0)
     return Grid(fitted[0], fitted[1], not is_zero, axis or 0, block_size)
@@ -80,21 +80,21 @@ def _scale(scale: Any) -> View:
     return view
 
 
-def _zero_point(zero_point: Any, codes: str) -> View:
+def read_zero_point(name: str, zero_point: Any, codes: str) -> View:
     if zero_point is None:
         zero_point = 0
     if not arguments.is_scalar(zero_point) and not isinstance(zero_point, list | tuple):
-        return arguments.typed("zero_point", zero_point, (codes,))
-    values = arguments.python_numbers("zero_point", zero_point)
+        return arguments.typed(name, zero_point, (codes,))
+    values = arguments.python_numbers(name, zero_point)
     if values.dtype.kind == "f" and values.size:
-        raise TypeError("zero_point must be an integer, not a float; round it with int()")
+        raise TypeError(f"{name} must be an integer, not a float; round it with int()")
     limits = np.iinfo(codes)
     if (outside := values[(values < limits.min) | (values > limits.max)]).size:
         raise ValueError(
-            f"zero_point {outside[0]} does not fit {codes}; keep it between {limits.min} and "
+            f"{name} {outside[0]} does not fit {codes}; keep it between {limits.min} and "
             f"{limits.max}, or use codes of the other dtype"
         )
-    return host_view("zero_point", values.astype(codes))
+    return host_view(name, values.astype(codes))
 
 
 def _fitted(

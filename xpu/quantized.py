@@ -26,8 +26,8 @@ class Quantized:
     block_size: int | None = None
 
     def __post_init__(self) -> None:
-        values = arguments.typed("values", self.values, dtypes.CODES)
-        scale, zero_point = self.scale, self.zero_point
+        values = arguments.typed("values", arrays.stand_in(self.values), dtypes.CODES)
+        scale, zero_point = arrays.stand_in(self.scale), arrays.stand_in(self.zero_point)
         grid = read_grid(
             "values", values.shape, values.dtype, scale, zero_point, None, self.block_size
         )

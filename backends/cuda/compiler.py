@@ -46,7 +46,7 @@ class Nvrtc:
         name, number = self.name, int(self.arch.removeprefix("sm_"))
         known = _checked(nvrtc.nvrtcGetSupportedArchs())
         if number in known:
-            return self.arch
+            return "sm_90a" if number == 90 else self.arch  # Only that one has wgmma.
         if number < min(known):
             raise CompileError(
                 f"{name} compiles for sm_{min(known)} and later, not {self.arch}; for sm_50 to "
@@ -63,7 +63,7 @@ class Nvrtc:
                 log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
                 text = log.rstrip(b"\0").decode(errors="replace")
                 raise CompileError(f"{self.name} failed for {self.arch}:\n{text}")
-            if self._target == self.arch:
+            if self._target.startswith("sm_"):
                 return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
             return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
         finally:

@@ -7,21 +7,15 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from xpu.backends.base import Facts
+from xpu.backends.base import Facts, Queue
 from xpu.backends.cuda.compiler import Nvrtc
+from xpu.backends.cuda.specialised import CudaQueue, Specialised
+from xpu.backends.cuda.status import checked
 from xpu.backends.streams import Driver, StreamHardware
 from xpu.errors import DeviceError
 
-
-def _checked(result: tuple[Any, ...]) -> Any:
-    if result[0]:
-        _, text = driver.cuGetErrorString(result[0])
-        raise DeviceError(f"CUDA failed with {result[0].name}: {(text or b'').decode()}")
-    return result[-1]
-
-
 _DRIVER = Driver(
-    checked=_checked,
+    checked=checked,
     load_module=driver.cuModuleLoadData,
     get_function=driver.cuModuleGetFunction,
     allocate=driver.cuMemAlloc,
@@ -46,8 +40,8 @@ def list_devices() -> list[CudaHardware]:
         status = driver.cuInit(0)
     except RuntimeError as error:  # the bindings load the driver at the first call
         raise DeviceError("NVIDIA's driver library cannot be loaded") from error
-    _checked(status)
-    devices = [CudaHardware(i) for i in range(_checked(driver.cuDeviceGetCount()))]
+    checked(status)
+    devices = [CudaHardware(i) for i in range(checked(driver.cuDeviceGetCount()))]
     if not devices:
         raise DeviceError("NVIDIA's driver lists no GPU")
     return devices
@@ -57,13 +51,13 @@ class CudaHardware(StreamHardware):
     driver = _DRIVER
 
     def __init__(self, ordinal: int) -> None:
-        self._device = _checked(driver.cuDeviceGet(ordinal))
+        self._device = checked(driver.cuDeviceGet(ordinal))
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         minor = self._attribute("COMPUTE_CAPABILITY_MINOR")
-        version = _checked(driver.cuDriverGetVersion())
-        memory = _checked(driver.cuDeviceTotalMem(self._device))
+        version = checked(driver.cuDriverGetVersion())
+        memory = checked(driver.cuDeviceTotalMem(self._device))
         self.facts = Facts(
-            name=_checked(driver.cuDeviceGetName(256, self._device)).split(b"\0")[0].decode(),
+            name=checked(driver.cuDeviceGetName(256, self._device)).split(b"\0")[0].decode(),
             arch=f"sm_{major}{minor}",
             driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
             is_cpu=False,
@@ -76,18 +70,26 @@ class CudaHardware(StreamHardware):
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_checked(driver.cuDeviceGetAttribute(attribute, self._device)))
+        return int(checked(driver.cuDeviceGetAttribute(attribute, self._device)))
 
     @cached_property
     def _context(self) -> int:
-        return int(_checked(driver.cuDevicePrimaryCtxRetain(self._device)))
+        return int(checked(driver.cuDevicePrimaryCtxRetain(self._device)))
+
+    def specialised(self, function: Any, shared: int) -> Specialised:
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(driver.cuFuncSetAttribute(function, limit, shared))
+        return Specialised(function, shared)
+
+    def _queue_on(self, stream: int) -> Queue:
+        return CudaQueue(self.driver, stream)
 
     def enter(self) -> bool:
-        if int(_checked(driver.cuCtxGetCurrent())) == self._context:
+        if int(checked(driver.cuCtxGetCurrent())) == self._context:
             return False
-        _checked(driver.cuCtxPushCurrent(self._context))
+        checked(driver.cuCtxPushCurrent(self._context))
         return True
 
     def leave(self, previous: bool) -> None:
         if previous:
-            _checked(driver.cuCtxPopCurrent())
+            checked(driver.cuCtxPopCurrent())

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import pyopencl as cl
+from numpy._core._multiarray_umath import __cpu_features__
 
 from xpu.backends.base import Declared, Facts, Hardware, HostBytes, Queue, Shape3
 from xpu.errors import CompileError, DeviceError
@@ -21,6 +22,8 @@ R = TypeVar("R")
 
 # A kernel's own limit can be lower than its device's, and common GPU drivers hold it at this.
 SAFE_GROUP = 256
+
+_CPU_FLAGS = {"vnni": "AVX512VNNI", "avx2": "AVX2"}  # as NumPy has probed them
 
 
 def _reporting(function: Callable[P, R]) -> Callable[P, R]:
@@ -60,6 +63,8 @@ def _facts(device: Any) -> Facts:
     if "cl_khr_fp64" in device.extensions.split():
         features.add("fp64")
     driver = device.platform.name.replace("Portable Computing Language", "PoCL")
+    if is_cpu and driver == "PoCL":  # Other drivers refuse inline assembly.
+        features.update(name for name, flag in _CPU_FLAGS.items() if __cpu_features__.get(flag))
     return Facts(
         name=device.name.strip(),
         arch=platform.machine() if is_cpu else "gpu",

@@ -67,6 +67,9 @@ XPU_FN void store_part(Bytes p, int32_t column, int32_t length, const Chunk* cod
 }
 
 WALK_KERNEL {
+#if __CUDA_ARCH__ >= 900 /* The matmul of a linear layer may set itself up while this runs. */
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
   TEAM_SCRATCH(firsts);
   TEAM_SCRATCH(seconds);
   Operands operands = OPERANDS;

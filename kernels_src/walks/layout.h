@@ -1,11 +1,8 @@
 /* How a kernel finds and reads its four operands. xpu/walks/layout.py writes the other side.
  *
- * Operand 0 is the result. Operand k has the element type TYPEk and is laid out as MODEk. Whatever
- * its type, a value travels as one word: float32 bits for floats, else the widened integer.
+ * Operand 0 is the result. Operand k has the element type TYPEk and is laid out as MODEk.
  */
-#include "xpu.h"
-
-enum { INT8, UINT8, UINT16, WORD, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, INT64, UINT64 };
+#include "elements.h"
 
 /* Where the neighbours of an element lie, from cheapest to most general. */
 #define CONSTANT 1  /* no memory: Layout.start holds the value */
@@ -32,7 +29,6 @@ typedef struct {
   Axis axes[RANK];  /* innermost first */
 } Layout;
 
-typedef XPU_GLOBAL uint8_t* Bytes;
 typedef struct { Bytes base[4]; } Operands;
 
 /* A position in a launch: its flat index, its index along the innermost axis, and its addresses. */
@@ -44,20 +40,10 @@ typedef struct {
 #define WALK_KERNEL \
   XPU_IMPL_SIZED_KERNEL(GROUP) walk(Bytes base0, Bytes base1, Bytes base2, Bytes base3, Layout layout)
 #define OPERANDS {{base0, base1, base2, base3}}
-#define UNROLLED _Pragma("unroll")
 
 XPU_FN int type_of(int k) { return k == 0 ? TYPE0 : k == 1 ? TYPE1 : k == 2 ? TYPE2 : TYPE3; }
 XPU_FN int mode_of(int k) { return k == 0 ? MODE0 : k == 1 ? MODE1 : k == 2 ? MODE2 : MODE3; }
-
-XPU_FN int size_of(int k) {
-  int type = type_of(k);
-  if (type == INT8 || type == UINT8) return 1;
-  if (type == UINT16 || type == FLOAT16 || type == BFLOAT16) return 2;
-  return type >= FLOAT64 ? 8 : 4;
-}
-
-XPU_FN uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
-XPU_FN uint32_t greatest(uint32_t a, uint32_t b) { return a > b ? a : b; }
+XPU_FN int size_of(int k) { return element_size(type_of(k)); }
 
 XPU_FN Place locate(const Layout* layout, Operands operands, uint32_t index) {
   int64_t offset[4] = {0, 0, 0, 0};
@@ -81,50 +67,10 @@ XPU_FN Place locate(const Layout* layout, Operands operands, uint32_t index) {
   return place;
 }
 
-#if HAS_FLOAT64
-XPU_FN uint32_t load_float64(Bytes p) { return xpu_impl_bits((float)*(XPU_GLOBAL double*)p); }
-#else
-/* Rounds a float64 to float32 with integers, for GPUs that have no double precision. */
-XPU_FN uint32_t load_float64(Bytes p) {
-  uint64_t bits = *(XPU_GLOBAL uint64_t*)p;
-  uint32_t sign = (uint32_t)(bits >> 32) & 0x80000000u;
-  int32_t exponent = (int32_t)(bits >> 52 & 0x7FF) - (1023 - 127);
-  uint64_t unit = (uint64_t)1 << 52, fraction = bits & (unit - 1);
-  if (exponent >= 255) return sign | (exponent == 1151 && fraction ? 0x7FC00000u : 0x7F800000u);
-  uint32_t dropped = exponent > 0 ? 29 : least(30 - exponent, 63);
-  uint64_t significand = unit | fraction;
-  significand += ((uint64_t)1 << (dropped - 1)) - 1 + (significand >> dropped & 1);
-  return sign | (((exponent > 0 ? exponent - 1 : 0) << 23) + (uint32_t)(significand >> dropped));
-}
-#endif
-
-/* An element's stored bits, in the low end of a word. float64 does not fit, so it narrows here. */
-XPU_FN uint32_t load_bits(int k, Bytes p) {
-  if (size_of(k) == 1) return *p;
-  if (size_of(k) == 2) return *(XPU_GLOBAL uint16_t*)p;
-  return size_of(k) == 4 ? *(XPU_GLOBAL uint32_t*)p : load_float64(p);
-}
-
-XPU_FN void store_bits(int k, Bytes p, uint32_t bits) {
-  if (size_of(k) == 1) *p = (uint8_t)bits;
-  else if (size_of(k) == 2) *(XPU_GLOBAL uint16_t*)p = (uint16_t)bits;
-  else *(XPU_GLOBAL uint32_t*)p = bits;
-}
-
-XPU_FN uint32_t decode(int k, uint32_t bits) {
-  if (type_of(k) == INT8) return (uint32_t)(int32_t)(int8_t)bits;
-  if (type_of(k) == FLOAT16) return xpu_impl_bits(xpu_float16_to_float((uint16_t)bits));
-  if (type_of(k) == BFLOAT16) return xpu_impl_bits(xpu_bfloat16_to_float((uint16_t)bits));
-  return bits;
-}
-
-XPU_FN uint32_t encode(int k, uint32_t value) {
-  if (type_of(k) == FLOAT16) return xpu_float_to_float16_rn(xpu_impl_float(value));
-  if (type_of(k) == BFLOAT16) return xpu_float_to_bfloat16_rn(xpu_impl_float(value));
-  if (type_of(k) == FLOAT32) return xpu_impl_bits(xpu_impl_quiet(xpu_impl_float(value)));
-  return size_of(k) == 1 ? value & 0xFFu : value;
-}
-
+XPU_FN uint32_t load_bits(int k, Bytes p) { return read_element(type_of(k), p); }
+XPU_FN void store_bits(int k, Bytes p, uint32_t bits) { write_element(type_of(k), p, bits); }
+XPU_FN uint32_t decode(int k, uint32_t bits) { return decoded(type_of(k), bits); }
+XPU_FN uint32_t encode(int k, uint32_t value) { return encoded(type_of(k), value); }
 XPU_FN uint32_t load(int k, Bytes p) { return decode(k, load_bits(k, p)); }
 XPU_FN void store(int k, Bytes p, uint32_t value) { store_bits(k, p, encode(k, value)); }
 

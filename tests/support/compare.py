@@ -13,6 +13,8 @@ def to_numpy(result):
     if isinstance(result, xpu.Quantized):
         parts = (to_numpy(part) for part in (result.values, result.scale, result.zero_point))
         return xpu.Quantized(*parts, result.block_size)
+    if isinstance(result, tuple):
+        return tuple(map(to_numpy, result))
     if result is None or isinstance(result, int | float | np.generic | np.ndarray):
         return result
     return np.asarray(xpu.asarray(result, device="numpy"))

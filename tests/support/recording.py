@@ -35,7 +35,7 @@ class _IdleHardware(Hardware):
     load = free = synchronize = _nothing
 
     def __init__(self, arch):
-        self.facts = Facts("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 100)
+        self.facts = Facts("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 132)
         self._addresses = itertools.count(1 << 40, 1 << 40)
 
     def allocate(self, size):
@@ -56,7 +56,7 @@ class _RecordingSite(Site):
         super().__init__(_IdleHardware(arch))
         self.kernels = []
 
-    def function(self, file, name, defines):
+    def function(self, file, name, defines, shared=0):
         if (kernel := Kernel(file, dict(defines))) not in self.kernels:
             self.kernels.append(kernel)
 

@@ -28,6 +28,19 @@ def kind_of(value: Any) -> Kind | None:
     return dlpack_kind.KIND if hasattr(value, "__dlpack__") else None
 
 
+def is_dask(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def stand_in(value: Any) -> Any:
+    """For a Dask array, zeros of its shape and dtype that take no memory. Else the value."""
+    if not is_dask(value):
+        return value
+    if np.isnan(value.shape).any():
+        raise ValueError("a Dask array has blocks of unknown size; call its compute_chunk_sizes()")
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+
+
 def read(name: str, value: Any) -> View:
     """View an array or a NumPy scalar that was passed as the argument `name`."""
     if isinstance(value, np.generic):

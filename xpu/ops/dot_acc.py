@@ -11,7 +11,7 @@ from xpu.runtime.device import Device
 from xpu.runtime.replay import replayable
 from xpu.walks import folds
 from xpu.walks.elementwise import copy, elementwise
-from xpu.walks.layout import Body, by_value, space_of
+from xpu.walks.layout import Body, by_value, signs_of, space_of
 
 
 @replayable
@@ -25,16 +25,15 @@ def dot_acc(
     last axis. Signs mix freely, and all three operands broadcast.
     """
     a, b, c, shape = signatures.dot_acc(a, b, c)
-    signs = {"SIGNED1": int(a.dtype.startswith("int")), "SIGNED2": int(b.dtype.startswith("int"))}
     with Call("dot_acc", device, {"a": a, "b": b, "c": c}, out) as call:
         in_place = ("a", "b", "c") if a.itemsize == 4 else ("c",)
         if a.itemsize == 1 and a.shape[-1] == 4:
             a, b = _as_word_operands(a, b)
         result = call.result(shape, "int32", _order(shape, a, b, c), in_place=in_place)
         if a.itemsize == 4:
-            elementwise(call, Body("dot_words.c", signs, word_dots), result, a, b, c)
+            elementwise(call, Body("dot_words.c", signs_of(a, b), word_dots), result, a, b, c)
         elif result.size:
-            _dot_vectors(call, signs, result, a, b, c)
+            dot_vectors(call, result, a, b, c)
     return call.export(result)
 
 
@@ -52,9 +51,8 @@ def _order(shape: Shape, *operands: View) -> Shape:
     return max(outer, key=lambda view: view.unbroadcast().size).broadcast_to(shape).axis_order()
 
 
-def _dot_vectors(
-    call: Call, signs: dict[str, int], result: View, a: View, b: View, c: View
-) -> None:
+def dot_vectors(call: Call, result: View, a: View, b: View, c: View) -> None:
+    signs = signs_of(a, b)
     if call.on_numpy:
         result.assign(vector_dots(a.numpy(), b.numpy(), c.numpy()))
         return

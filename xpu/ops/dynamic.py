@@ -46,12 +46,12 @@ def quantize_dynamic(
             zero_point = host_view("zero_point", np.zeros((1,) * x.ndim, dtype))
         grid = Grid(scale, zero_point, shifted, x.ndim - 1, block_size)
         for codes_part, x_part, *entries in grid.over(codes, x):
-            _quantize_groups(call, codes_part, x_part, Grid(entries[0], entries[1], shifted))
+            quantize_groups(call, codes_part, x_part, Grid(entries[0], entries[1], shifted))
     parts = call.export(codes), call.export(scale), call.export(zero_point) if shifted else None
     return Quantized._trusted(*parts, block_size)
 
 
-def _quantize_groups(call: Call, codes: View, x: View, grid: Grid) -> None:
+def quantize_groups(call: Call, codes: View, x: View, grid: Grid) -> None:
     """A group spans the axes on which the scale has the extent 1."""
     if not grid.scale.size:
         return

@@ -4,8 +4,10 @@ The functions take the arguments of the ops of the same name, without `device` a
 """
 
 from xpu.reference.dots import dot, dot2add, dot_acc, pack, unpack
+from xpu.reference.products import linear, matmul
 from xpu.reference.quantization import dequantize, quantize, quantize_dynamic
 from xpu.reference.scans import cumsum
+from xpu.reference.searching import search
 
 __all__ = [
     "cumsum",
@@ -13,8 +15,11 @@ __all__ = [
     "dot",
     "dot2add",
     "dot_acc",
+    "linear",
+    "matmul",
     "pack",
     "quantize",
     "quantize_dynamic",
+    "search",
     "unpack",
 ]

@@ -11,12 +11,14 @@ from xpu.arrays import overlap
 from xpu.arrays.kind import Kind, StreamKind
 from xpu.arrays.numpy_kind import NUMPY
 from xpu.arrays.view import Memory, Shape, View
-from xpu.backends.base import Facts, Function, Queue, Shape3
+from xpu.backends.base import Boxes, Facts, Function, Queue, Shape3
 from xpu.runtime import choice, replay, sharing
 from xpu.runtime.device import Device, Site
 from xpu.runtime.spaces import Space, Work, pieces
 
 LAUNCH_LIMIT = 1 << 30  # elements; kernels index a launch with 32 bits
+
+Argument = Memory | bytes | Boxes | None
 
 
 class Call:
@@ -124,7 +126,7 @@ class Call:
         """Memory that kernels reach in place, until the call ends."""
         if self._on_callers_stream:
             return self.empty(shape, dtype, order)
-        self._held.append(self.device._empty(shape, dtype, order))
+        self._held.append(self.device._allocate(shape, dtype, order))
         return self._held[-1]
 
     def result(
@@ -197,10 +199,11 @@ class Call:
         defines: Mapping[str, int | str],
         grid: Shape3,
         block: Shape3,
-        arguments: Sequence[Memory | bytes | None],
+        arguments: Sequence[Argument],
+        shared: int = 0,
     ) -> None:
         """Launch one of xpu's kernels. Bytes are passed by value, and None is a null pointer."""
-        function = self.site.function(file, name, {**self.defines, **defines})
+        function = self.site.function(file, name, {**self.defines, **defines}, shared)
         self.launch_loaded(function, grid, block, arguments)
 
     def launch_loaded(
@@ -208,7 +211,7 @@ class Call:
         function: Function,
         grid: Shape3,
         block: Shape3,
-        arguments: Sequence[Memory | bytes | None],
+        arguments: Sequence[Argument],
     ) -> None:
         handles = [a.handle if isinstance(a, Memory) else a for a in arguments]
         relaunch = self.queue.launch(function, grid, block, handles)

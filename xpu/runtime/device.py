@@ -27,14 +27,19 @@ class Site:
         self._functions: dict[Hashable, Function] = {}
         self._lock = threading.Lock()
 
-    def function(self, file: str, name: str, defines: Mapping[str, int | str]) -> Function:
-        """A kernel of xpu's own, compiled and loaded once."""
+    def function(
+        self, file: str, name: str, defines: Mapping[str, int | str], shared: int = 0
+    ) -> Function:
+        """A kernel of xpu's own, compiled and loaded once. `shared` makes it a specialised one."""
         key = file, name, *defines.items()
         if key not in self._functions:
             with self._lock:
                 if key not in self._functions:
                     binary = cache.compiled(self.hardware.compiler, sources.assemble(file, defines))
-                    self._functions[key] = self.hardware.load(binary, name)
+                    function = self.hardware.load(binary, name)
+                    if shared:
+                        function = self.hardware.specialised(function, shared)
+                    self._functions[key] = function
         return self._functions[key]
 
 
@@ -75,6 +80,11 @@ class Device:
         """New memory that this device's kernels reach without a copy."""
         if self._site is None or self._uses_host_memory:
             return host_empty(shape, dtype, order)
+        return self._allocate(shape, dtype, order)
+
+    def _allocate(self, shape: Shape, dtype: str, order: Shape) -> View:
+        """New memory from the driver, which a launch can use as it is."""
+        assert self._site is not None
         itemsize = dtypes.SIZES[dtype]
         lease = self._site.pool.take(math.prod(shape) * itemsize)
         memory = Memory(lease.block.address, lease, lease.block.handle, self.id)

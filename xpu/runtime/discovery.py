@@ -60,6 +60,13 @@ class Candidate:
             raise DeviceError("it gives wrong integer dot products")
         if wrong:
             site.float_fault = f"its floats are not exact (wrong: {', '.join(wrong)})"
+        for name in features & {"vnni", "avx2"}:
+            works = selfcheck.vector_dots_work(site, name)
+            if works is False:
+                message = f"{self.id} fails xpu's check of {name}; using a slower variant"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            if not works:
+                features -= {name}
         return Device(self.id, self.backend, facts.name, facts.arch, features, site)
 
 

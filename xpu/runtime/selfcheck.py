@@ -1,11 +1,13 @@
 """The known-answer check that a device passes before its first use."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xpu import dispatch
+from xpu.errors import Error
 from xpu.runtime.device import Site
 
 DOT4 = "dot4"
@@ -45,12 +47,14 @@ def _answers(pairs: NDArray[np.float32]) -> NDArray[Any]:
     return np.stack([column.view(np.uint32) for column in columns], axis=1)
 
 
-def _run(site: Site, features: frozenset[str], pairs: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _run(
+    site: Site, file: str, defines: Mapping[str, int | str], pairs: NDArray[np.uint32]
+) -> NDArray[np.uint32]:
     hardware = site.hardware
     results = np.zeros((len(pairs), len(_COLUMNS)), np.uint32)
     previous = hardware.enter()
     try:
-        function = site.function("selfcheck.c", "selfcheck", dispatch.header_defines(features))
+        function = site.function(file, "selfcheck", defines)
         leases = [site.pool.take(array.nbytes) for array in (pairs, results)]
         source, target = (lease.block.handle for lease in leases)
         queue = hardware.queue()
@@ -66,9 +70,21 @@ def _run(site: Site, features: frozenset[str], pairs: NDArray[np.uint32]) -> NDA
 def failures(site: Site, features: frozenset[str]) -> list[str]:
     """What the device gets wrong. Raises xpu.Error if it cannot run the check at all."""
     pairs = _pairs()
-    results = _run(site, features, np.concatenate([pairs.view(np.uint32), _DENORMALS[:, :2]]))
+    words = np.concatenate([pairs.view(np.uint32), _DENORMALS[:, :2]])
+    results = _run(site, "selfcheck.c", dispatch.header_defines(features), words)
     wrong = (results[:_ROWS] != _answers(pairs)).any(axis=0)
     names = [name for name, failed in zip(_COLUMNS, wrong, strict=True) if failed]
     if (results[_ROWS:, _COLUMNS.index("divide")] != _DENORMALS[:, 2]).any():
         names.append("denormals")
     return list(dict.fromkeys(names))
+
+
+def vector_dots_work(site: Site, feature: str) -> bool | None:
+    """Whether `vnni` or `avx2` is right. None if the driver compiles for a CPU without it."""
+    pairs = _pairs()
+    defines = {"VNNI": int(feature == "vnni"), "AVX2": int(feature == "avx2")}
+    try:
+        results = _run(site, "products/cpu/selfcheck.c", defines, pairs.view(np.uint32))
+    except Error:
+        return False
+    return bool((results[:, 0] == _answers(pairs)[:, 0]).all()) if results[0, 1] else None

@@ -1,6 +1,7 @@
 """Host arrays on a device that works in host memory: used in place wherever they can be."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -21,6 +22,32 @@ def _is_native(view: View) -> bool:
     return not view.swapped and view.is_aligned(view.itemsize)
 
 
+def _widest(hardware: Hardware, operands: int) -> int:
+    return hardware.facts.max_allocation // operands - _ALIGNMENT  # spans may be joined
+
+
+def can_share(hardware: Hardware, view: View, operands: int) -> bool:
+    low, high = view.span()
+    return _is_native(view) and high - low <= _widest(hardware, operands)
+
+
+@contextmanager
+def shared(
+    hardware: Hardware, queue: Queue, space: Space, written: Collection[int]
+) -> Iterator[Space]:
+    """The same views with device handles. On leaving, it waits for the kernels that use them."""
+    views = list(space)
+    hosted = [k for k, view in enumerate(space) if view.on_host and view.constant is None]
+    try:
+        outputs = _share(hardware, views, hosted, written)
+        yield views
+        for memory in outputs:
+            queue.publish(memory.handle)
+    finally:
+        if hosted:
+            queue.wait()
+
+
 def sweep(
     hardware: Hardware,
     queue: Queue,
@@ -30,24 +57,18 @@ def sweep(
     keep_last: bool,
 ) -> None:
     hosted = [k for k, view in enumerate(space) if view.on_host and view.constant is None]
-    widest = hardware.facts.max_allocation // len(space) - _ALIGNMENT  # spans may be joined
+    widest = _widest(hardware, len(space))
     limit = PIECE if all(_is_native(space[k]) for k in hosted) else COPIED_PIECE
     for piece in pieces(space, min(limit, widest // 8), keep_last=keep_last):
         views, copies = list(piece), {}
         for k in hosted:
-            low, high = piece[k].span()
-            if not _is_native(piece[k]) or high - low > widest:
+            if not can_share(hardware, piece[k], len(space)):
                 distinct = piece[k].unbroadcast()
                 copies[k] = host_empty(distinct.shape, distinct.dtype, distinct.axis_order())
                 np.copyto(copies[k].raw(), distinct.raw())
                 views[k] = copies[k].broadcast_to(piece[k].shape)
-        try:
-            outputs = _share(hardware, views, hosted, written)
-            work(views)
-            for memory in outputs:
-                queue.publish(memory.handle)
-        finally:
-            queue.wait()
+        with shared(hardware, queue, views, written) as reached:
+            work(reached)
         for k in copies.keys() & written:
             np.copyto(piece[k].unbroadcast().raw(), copies[k].raw())
 

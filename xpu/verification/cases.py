@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpu.dtypes import CODES, FLOATS, WORDS
+from xpu.quantized import Quantized
 from xpu.verification.inputs import extremes, floats, groups, integers, moderate, noise, scales
 
 
@@ -91,6 +92,39 @@ def _cumsum() -> Iterator[Case]:
     yield _case("empty", x=np.zeros((3, 0), np.float32))
 
 
+def _matmul() -> Iterator[Case]:
+    for first, second in itertools.product(CODES, CODES):
+        a, b = integers((67, 133), first, 160), integers((131, 133), second, 162).T
+        yield _case(f"{first} by {second}", a=a, b=b)
+    a, b = integers((2, 3, 272), "uint8", 164), integers((272, 70), "int8", 166)
+    zero_points = {"a_zero_point": integers((2, 3, 1), "uint8", 168), "b_zero_point": -128}
+    yield _case("few rows, zero points", a=a, b=b, **zero_points)
+    a = np.full((5, 70001), 255, np.uint8)
+    yield _case("sums that wrap", a=a, b=a.T)
+    yield _case("no depth", a=a[:, :0], b=a.T[:0], a_zero_point=1)
+
+
+def _linear() -> Iterator[Case]:
+    weight = Quantized(integers((72, 144), "int8", 170), scales((72, 1), 172))
+    x, bias = groups((25, 144), "float32", 173), floats((72,), "float32", 174)
+    yield _case("rows of every kind", x=x, weight=weight, bias=bias)
+    weight = Quantized(weight.values, floats((72, 1), "float32", 180, 2**-24))
+    yield _case("to bfloat16", x=groups((2, 144), "bfloat16", 186), weight=weight)
+    codes = Quantized(integers((13, 144), "uint8", 187), 2**-9)
+    yield _case("codes to float16", x=codes, weight=weight, dtype="float16")
+
+
+def _search() -> Iterator[Case]:
+    codes = integers((2051, 48), "int8", 190)
+    codes[1000:1100], codes[7] = codes[5], 0
+    yield _case("codes", queries=codes[:3], corpus=codes, k=3)
+    yield _case("distances", queries=codes[:11], corpus=codes, k=2048, metric="l2")
+    corpus, queries = Quantized(codes, scales((2051, 1), 192)), groups((13, 48), "float32", 193)
+    yield _case("scaled distances", queries=queries, corpus=corpus, k=5, metric="l2")
+    corpus = Quantized(codes, floats((2051, 1), "float32", 194))
+    yield _case("cosines", queries=queries, corpus=corpus, k=5, metric="cosine")
+
+
 def _pack() -> Iterator[Case]:
     for dtype in CODES:
         yield _case(dtype, q=integers((33, 20), dtype, 40))
@@ -136,4 +170,7 @@ CASES: dict[str, Callable[[], Iterator[Case]]] = {
     "unpack": _unpack,
     "dot_acc": _dot_acc,
     "asarray": _asarray,
+    "matmul": _matmul,
+    "linear": _linear,
+    "search": _search,
 }

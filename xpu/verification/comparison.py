@@ -12,6 +12,8 @@ from xpu.quantized import Quantized
 
 
 def _parts(result: Any) -> dict[str, NDArray[Any]]:
+    if isinstance(result, tuple):
+        return {"indices": np.asarray(result[1]), "scores": np.asarray(result[0])}
     if not isinstance(result, Quantized):
         return {"result": np.asarray(result)}
     parts = {"scale": result.scale, "zero_point": result.zero_point, "values": result.values}
@@ -54,6 +56,8 @@ def difference(got: Any, expected: Any, arguments: Mapping[str, Any]) -> str | N
 
 def _behind(value: Any, index: Shape, shape: Shape, block_size: int | None) -> Any:
     """The elements of an argument that the result at `index` comes from."""
+    if isinstance(value, Quantized):
+        value = value.values
     if not isinstance(value, np.ndarray) or value.ndim < len(shape):
         return value
     chosen = []

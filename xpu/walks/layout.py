@@ -18,6 +18,7 @@ _MAX_RANK = 12  # a piece's axes, and two more for tiles
 _TASKS_PER_CORE = 8
 _SMALLEST_TASK = 1 << 14  # elements; less is not worth waking a core for
 
+ZERO = host_view("zero", np.zeros((), np.int32))
 _NOTHING = host_view("nothing", np.zeros((), np.uint32))
 
 
@@ -49,13 +50,22 @@ def by_value(view: View) -> View:
     return View(view.memory, view.offset, view.shape, view.strides, view.dtype, view.swapped, bits)
 
 
-_UNUSED = by_value(_NOTHING)
+UNUSED = by_value(_NOTHING)
 
 
 def space_of(shape: tuple[int, ...], views: Sequence[View | None]) -> Space:
     """Up to four operands, broadcast to a shape. Those that are missing are the constant 0."""
     padded = [*views, *[None] * (OPERANDS - len(views))]
-    return [(view or _UNUSED).broadcast_to(shape) for view in padded]
+    return [(view or UNUSED).broadcast_to(shape) for view in padded]
+
+
+def type_name(view: View) -> str:
+    """As kernels_src/elements.h has it."""
+    return "WORD" if view.dtype in dtypes.WORDS else view.dtype.upper()
+
+
+def signs_of(a: View, b: View) -> dict[str, int]:
+    return {"SIGNED1": int(a.dtype.startswith("int")), "SIGNED2": int(b.dtype.startswith("int"))}
 
 
 def cpu_mode(view: View, axis: int = -1) -> str:
@@ -139,8 +149,7 @@ def _launch(
     capacity = _MAX_RANK if rank > 4 or call.on_simd else rank
     defines = {**body.defines, **sizes, "WALK": walk, "RANK": capacity}
     for k, (view, mode) in enumerate(zip(space, modes, strict=True)):
-        is_word = mode == "CONSTANT" or view.dtype in dtypes.WORDS
-        defines[f"TYPE{k}"] = "WORD" if is_word else view.dtype.upper()
+        defines[f"TYPE{k}"] = "WORD" if mode == "CONSTANT" else type_name(view)
         defines[f"MODE{k}"] = mode
 
     starts = [view.offset if view.constant is None else view.constant for view in space]

@@ -108,7 +108,7 @@ def _launch_on_cpu(call: Call, defines: Defines, space: Space, along: bool) -> N
 
 def _launch_teams(call: Call, defines: Defines, space: Space) -> None:
     *rows, length = space[0].shape
-    tiling, blocks = _team_tiling(space), -(-length // BLOCK)
+    tiling, blocks = _team_tiling(call, space), -(-length // BLOCK)
     if defines["PASS"] == "LOOK_BACK":
         words = 2 + math.prod(rows) * blocks * space[0].itemsize // 2
         board = call.scratch((words,), "uint32", (0,))
@@ -124,9 +124,9 @@ def _launch_teams(call: Call, defines: Defines, space: Space) -> None:
     layout.launch_gpu(call, body, "ROWS", space, _modes(space), tiling, blocks)
 
 
-def _team_tiling(space: Space) -> Tiling:
+def _team_tiling(call: Call, space: Space) -> Tiling:
     """Two chunks to a thread, and more only once a team is a whole band, or a whole group."""
     width = layout.VECTOR_BYTES // max(space[1].itemsize, 4)
     row_chunks = layout.team_for(min(space[0].shape[-1], BLOCK), width)
-    team = min(max(row_chunks // 8, min(row_chunks // 2, 32), 1), _GROUP)
-    return Tiling(width, row_chunks // team, _GROUP, team)
+    team = min(max(row_chunks // 8, min(row_chunks // 2, 32), 1), call.facts.max_group)
+    return Tiling(width, row_chunks // team, max(team, _GROUP), team)

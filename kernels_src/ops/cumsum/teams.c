@@ -47,10 +47,12 @@ XPU_FN void store_sums(const Layout* layout, Place place, uint32_t first, uint32
   }
 }
 
-XPU_FN void add_to(Sums* v, int chunks, Sum term) {
-  UNROLLED for (int i = 0; i < chunks; i++) {
-    UNROLLED for (int j = 0; j < WIDTH; j++) ADD(v[i].at[j], term);
-  }
+XPU_FN void add_to_chunk(Sums* v, Sum term) {
+  UNROLLED for (int j = 0; j < WIDTH; j++) ADD(v->at[j], term);
+}
+
+XPU_FN void add_to_all(Sums* v, Sum term) {
+  UNROLLED for (int i = 0; i < CHUNKS; i++) add_to_chunk(&v[i], term);
 }
 
 /* The levels inside a band. Gives the band's total. */
@@ -67,16 +69,16 @@ XPU_FN Sum scan_band(Sums* v) {
     XPU_LANE_GROUP(g);
     UNROLLED for (uint32_t d = 1; d < BAND; d *= 2) {
       Sum other = LANE(shuffle)(g, XPU_ALL_LANES, g.id ^ d, total);
-      add_to(&v[i], 1, g.id & d ? other : NOTHING);
+      add_to_chunk(&v[i], g.id & d ? other : NOTHING);
       ADD(total, other);
     }
 #endif
     totals[i] = total;
   }
   UNROLLED for (int d = 1; d < CHUNKS; d *= 2) {
-    UNROLLED for (int i = d; i < CHUNKS; i += 2 * d) {
-      add_to(&v[i], d, totals[i - d]);
-      ADD(totals[i - d], totals[i]);
+    UNROLLED for (int i = 0; i < CHUNKS; i++) {
+      if (i & d) add_to_chunk(&v[i], totals[i & -2 * d]);
+      if (i % (2 * d) == 2 * d - 1) ADD(totals[i & -2 * d], totals[i & -d]);
     }
   }
   return totals[0];
@@ -110,7 +112,7 @@ WALK_KERNEL {
     xpu_barrier();
     if (band & d) {
       Sum earlier = totals[(band & -d) - 1];
-      add_to(v, CHUNKS, earlier);
+      add_to_all(v, earlier);
       ADD(total, earlier);
     }
   }
@@ -123,9 +125,9 @@ WALK_KERNEL {
     if (g.id == 0) carry = found;
   }
   xpu_barrier();
-  add_to(v, CHUNKS, carry);
+  add_to_all(v, carry);
 #endif
-  if (PASS == CARRIED) add_to(v, CHUNKS, *(XPU_GLOBAL Sum*)place.address[3]);
+  if (PASS == CARRIED) add_to_all(v, *(XPU_GLOBAL Sum*)place.address[3]);
   if (PASS == TOTALS && length && member == TEAM - 1) *(XPU_GLOBAL Sum*)place.address[3] = total;
   UNROLLED for (int i = 0; i < CHUNKS * (PASS != TOTALS); i++)
     store_sums(&layout, place, first + i * BAND * WIDTH, length, v[i]);

@@ -1,0 +1,61 @@
+/* Elements in memory. Whatever its type, a value travels as one word: float32 bits for floats, else
+ * the widened integer. */
+#include "xpu.h"
+
+enum { INT8, UINT8, UINT16, WORD, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, INT64, UINT64 };
+
+typedef XPU_GLOBAL uint8_t* Bytes;
+#define UNROLLED _Pragma("unroll")
+
+XPU_FN uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
+XPU_FN uint32_t greatest(uint32_t a, uint32_t b) { return a > b ? a : b; }
+
+XPU_FN int element_size(int type) {
+  if (type == INT8 || type == UINT8) return 1;
+  if (type == UINT16 || type == FLOAT16 || type == BFLOAT16) return 2;
+  return type >= FLOAT64 ? 8 : 4;
+}
+
+#if HAS_FLOAT64
+XPU_FN uint32_t load_float64(Bytes p) { return xpu_impl_bits((float)*(XPU_GLOBAL double*)p); }
+#else
+/* Rounds a float64 to float32 with integers, for GPUs that have no double precision. */
+XPU_FN uint32_t load_float64(Bytes p) {
+  uint64_t bits = *(XPU_GLOBAL uint64_t*)p;
+  uint32_t sign = (uint32_t)(bits >> 32) & 0x80000000u;
+  int32_t exponent = (int32_t)(bits >> 52 & 0x7FF) - (1023 - 127);
+  uint64_t unit = (uint64_t)1 << 52, fraction = bits & (unit - 1);
+  if (exponent >= 255) return sign | (exponent == 1151 && fraction ? 0x7FC00000u : 0x7F800000u);
+  uint32_t dropped = exponent > 0 ? 29 : least(30 - exponent, 63);
+  uint64_t significand = unit | fraction;
+  significand += ((uint64_t)1 << (dropped - 1)) - 1 + (significand >> dropped & 1);
+  return sign | (((exponent > 0 ? exponent - 1 : 0) << 23) + (uint32_t)(significand >> dropped));
+}
+#endif
+
+/* An element's stored bits, in the low end of a word. float64 does not fit, so it narrows here. */
+XPU_FN uint32_t read_element(int type, Bytes p) {
+  if (element_size(type) == 1) return *p;
+  if (element_size(type) == 2) return *(XPU_GLOBAL uint16_t*)p;
+  return element_size(type) == 4 ? *(XPU_GLOBAL uint32_t*)p : load_float64(p);
+}
+
+XPU_FN void write_element(int type, Bytes p, uint32_t bits) {
+  if (element_size(type) == 1) *p = (uint8_t)bits;
+  else if (element_size(type) == 2) *(XPU_GLOBAL uint16_t*)p = (uint16_t)bits;
+  else *(XPU_GLOBAL uint32_t*)p = bits;
+}
+
+XPU_FN uint32_t decoded(int type, uint32_t bits) {
+  if (type == INT8) return (uint32_t)(int32_t)(int8_t)bits;
+  if (type == FLOAT16) return xpu_impl_bits(xpu_float16_to_float((uint16_t)bits));
+  if (type == BFLOAT16) return xpu_impl_bits(xpu_bfloat16_to_float((uint16_t)bits));
+  return bits;
+}
+
+XPU_FN uint32_t encoded(int type, uint32_t value) {
+  if (type == FLOAT16) return xpu_float_to_float16_rn(xpu_impl_float(value));
+  if (type == BFLOAT16) return xpu_float_to_bfloat16_rn(xpu_impl_float(value));
+  if (type == FLOAT32) return xpu_impl_bits(xpu_impl_quiet(xpu_impl_float(value)));
+  return element_size(type) == 1 ? value & 0xFFu : value;
+}

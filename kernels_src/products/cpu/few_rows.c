@@ -1,0 +1,67 @@
+/* A product with up to 8 rows on a CPU, where packing b would cost more than it saves.
+ *
+ * Vectors run along the depth, four columns at a time, and the lanes of LANES columns are then summed
+ * together. Rows after the first find the columns in the cache.
+ */
+#include "products/product.h"
+#include "products/cpu/vectors.h"
+#include "products/cpu/panel.h"
+
+#define MAX_ROWS 8
+#define AHEAD 4096 /* bytes: a core's own prefetcher stops at the end of each page */
+
+/* Lane i of the result holds a part of the sum of column i / (LANES / 4). */
+XPU_FN Vector four_dots(Bytes row, Bytes* columns, uint32_t depth, int64_t ahead) {
+  Vector sums[4] = {0, 0, 0, 0};
+  uint32_t k = 0;
+  for (; k + VECTOR_BYTES <= depth; k += VECTOR_BYTES) {
+    UNROLLED for (int j = 0; j < 4; j++) {
+      ask_for(columns[j] + k + ahead);
+      sums[j] = dots(sums[j], load_vector(row + k), load_vector(columns[j] + k) ^ FLIP);
+    }
+  }
+  if (k < depth) {
+    UNROLLED for (int j = 0; j < 4; j++)
+      sums[j] = dots(sums[j], load_some(row + k, depth - k), load_some(columns[j] + k, depth - k) ^ FLIP);
+  }
+  Vector low = evens(sums[0], sums[1]) + odds(sums[0], sums[1]);
+  Vector high = evens(sums[2], sums[3]) + odds(sums[2], sums[3]);
+  return evens(low, high) + odds(low, high);
+}
+
+XPU_FN Vector column_dots(const Product* p, Spot spot, int64_t ahead) {
+  Vector parts[LANES / 4];
+  UNROLLED for (int i = 0; i < LANES / 4; i++) {
+    Bytes columns[4];
+    UNROLLED for (int j = 0; j < 4; j++) columns[j] = column_address(p, B, spot.batch, spot.column + 4 * i + j);
+    parts[i] = four_dots(row_address(p, A, spot.batch, spot.row), columns, p->shape->depth, ahead);
+  }
+  UNROLLED for (int count = LANES / 8; count; count /= 2) {
+    UNROLLED for (int i = 0; i < count; i++)
+      parts[i] = evens(parts[2 * i], parts[2 * i + 1]) + odds(parts[2 * i], parts[2 * i + 1]);
+  }
+  return parts[0];
+}
+
+XPU_IMPL_SIZED_KERNEL(1) product(PRODUCT_PARAMETERS) {
+  const Product p = PRODUCT;
+  const uint64_t panels = pieces_in(columns_to_visit(&shape), PANEL), count = shape.batches * panels;
+  const uint64_t begin = count * xpu_group_id(0) / xpu_num_groups(0);
+  const int64_t ahead = 4 * pieces_in(AHEAD / 4, greatest(shape.depth, 1)) * shape.of[B].column;
+  uint32_t excess[MAX_ROWS];
+  for (uint64_t i = begin; i < count * (xpu_group_id(0) + 1) / xpu_num_groups(0); i++) {
+    Spot corner = {i / panels, 0, i % panels * PANEL};
+    for (uint32_t r = 0; (i == begin || !corner.column) && r < shape.rows; r++)
+      excess[r] = excess_of(row_address(&p, A, corner.batch, r), shape.depth);
+
+    Panel panel;
+    Sums sums[MAX_ROWS];
+    open_panel(&panel, &p, corner);
+    Spot spot = {corner.batch, 0, source_column(&p, corner)};
+    for (uint32_t v = 0; v * LANES < panel.inside; v++, spot.column += LANES) {
+      for (spot.row = 0; spot.row < shape.rows; spot.row++)
+        sums[spot.row].vectors[v] = column_dots(&p, spot, ahead) - excess[spot.row];
+    }
+    for (uint32_t r = 0; r < shape.rows; r++) finish_row(&p, &panel, corner.batch, r, &sums[r]);
+  }
+}

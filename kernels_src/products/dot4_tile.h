@@ -1,0 +1,25 @@
+/* A tile's arithmetic on the int8 dot. The threads are 16 by 16, and take every 16th row and column. */
+#define PITCH 5 /* chunks from line to line: a fifth one spreads the lines over the banks */
+
+typedef struct { int32_t at[TILE_ROWS / 16][TILE_COLUMNS / 16]; } Sums;
+
+XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
+  rows += xpu_local_id(0) / 16 * PITCH, columns += xpu_local_id(0) % 16 * PITCH;
+  _Pragma("nounroll") for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    xpu_u32x4 held[TILE_COLUMNS / 16];
+    UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++) held[j] = columns[16 * j * PITCH + chunk];
+    UNROLLED for (int i = 0; i < TILE_ROWS / 16; i++) {
+      xpu_u32x4 row = rows[16 * i * PITCH + chunk];
+      UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++)
+        sums->at[i][j] = dot16(row, held[j], sums->at[i][j]);
+    }
+  }
+}
+
+XPU_FN void spill(const Sums* sums, int which, XPU_SHARED_PTR uint32_t* slab) {
+  slab += xpu_local_id(0) / 16 * SLAB_PITCH + xpu_local_id(0) % 16;
+  UNROLLED for (int i = 0; i < 2; i++) {
+    UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++)
+      slab[16 * (i * SLAB_PITCH + j)] = sums->at[2 * which + i][j];
+  }
+}

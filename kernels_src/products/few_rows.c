@@ -1,0 +1,47 @@
+/* A product with so few rows that reading b is all the cost.
+ *
+ * A group takes 32 columns, and a team of its threads takes each. A thread reads 16 bytes of its
+ * column at a time, several ahead, and finds the rows in the cache. Rows and columns are aligned to
+ * 16 bytes, and padded to a multiple of that.
+ */
+#include "products/product.h"
+
+#define TILE_COLUMNS 32
+#define TEAM (GROUP / TILE_COLUMNS)
+#define AHEAD 4
+#include "products/slab.h"
+
+XPU_IMPL_SIZED_KERNEL(GROUP) product(PRODUCT_PARAMETERS) {
+  XPU_SHARED uint32_t slab[TILE_ROWS * SLAB_PITCH], shares[TILE_ROWS][GROUP];
+  const Product p = PRODUCT;
+  const uint32_t self = xpu_local_id(0), chunks = shape.depth / 16;
+  Spot corner = tile_at(&shape, TILE_ROWS, TILE_COLUMNS, xpu_group_id(0));
+  XPU_GLOBAL const xpu_u32x4* column = (XPU_GLOBAL const xpu_u32x4*)column_address(
+      &p, B, corner.batch, source_column(&p, corner) + self / TEAM);
+
+  int32_t sums[TILE_ROWS] = {0};
+  for (uint32_t first = self % TEAM; first < chunks; first += AHEAD * TEAM) {
+    xpu_u32x4 held[AHEAD];
+    UNROLLED for (int i = 0; i < AHEAD; i++) {
+      const xpu_u32x4 zero = {0, 0, 0, 0};
+      held[i] = zero;
+      if (first + i * TEAM < chunks) held[i] = xpu_load_cg_u32x4(column + first + i * TEAM);
+    }
+    UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
+      XPU_GLOBAL const xpu_u32x4* row =
+          (XPU_GLOBAL const xpu_u32x4*)row_address(&p, A, corner.batch, corner.row + r);
+      UNROLLED for (int i = 0; i < AHEAD; i++)
+        sums[r] = dot16(row[least(first + i * TEAM, chunks - 1)], held[i], sums[r]);
+    }
+  }
+
+  UNROLLED for (int r = 0; r < TILE_ROWS; r++) shares[r][self] = sums[r];
+  xpu_barrier();
+  for (uint32_t i = self; i < TILE_ROWS * TILE_COLUMNS; i += GROUP) {
+    uint32_t down = i / TILE_COLUMNS, across = i % TILE_COLUMNS, sum = 0;
+    UNROLLED for (int j = 0; j < TEAM; j++) sum += shares[down][across * TEAM + j];
+    slab[down * SLAB_PITCH + across] = sum;
+  }
+  xpu_barrier();
+  finish_slab(&p, corner, slab, TILE_ROWS);
+}

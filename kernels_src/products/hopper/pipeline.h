@@ -1,0 +1,65 @@
+/* Hopper's barriers, clusters and tensor copies. Addresses in shared memory are 32-bit numbers. */
+struct alignas(64) TensorMap { uint8_t opaque[128]; };
+
+XPU_FN uint32_t shared_address(const void* p) { return __cvta_generic_to_shared(p); }
+
+XPU_FN void set_up_barrier(uint32_t barrier, uint32_t arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals) : "memory");
+}
+XPU_FN void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+/* Returns once the phase of this parity is over. At first, that holds for parity 1. */
+XPU_FN void await_phase(uint32_t barrier, uint32_t parity) {
+  uint32_t over;
+  do {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+                 "selp.u32 %0, 1, 0, p; }" : "=r"(over) : "r"(barrier), "r"(parity) : "memory");
+  } while (!over);
+}
+
+XPU_FN void arrive_expecting(uint32_t barrier, uint32_t bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :: "r"(barrier), "r"(bytes) : "memory");
+}
+
+XPU_FN void arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+
+/* Arrive at a barrier's twin in a group of the cluster. */
+XPU_FN void arrive_in(uint32_t member, uint32_t barrier) {
+  asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+               "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" :: "r"(barrier), "r"(member) : "memory");
+}
+
+XPU_FN void meet_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+XPU_FN void meet_warpgroup(uint32_t name) { asm volatile("bar.sync %0, 128;" :: "r"(name) : "memory"); }
+
+/* A box of lines, which counts its bytes at the barrier. With two sharers, it goes to both groups. */
+template <int sharers>
+XPU_FN void start_copy(uint32_t to, uint32_t barrier, const TensorMap& map, uint3 at) {
+#define TENSOR_COPY "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define COPY_OPERANDS "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier)
+  if (sharers == 1)
+    asm volatile(TENSOR_COPY " [%0], [%1, {%2, %3, %4}], [%5];" :: COPY_OPERANDS : "memory");
+  else
+    asm volatile(TENSOR_COPY ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
+                 :: COPY_OPERANDS, "h"((uint16_t)3) : "memory");
+}
+
+XPU_FN void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
+
+/* Into L2, which every writer goes through, so it is safe even before await_previous_kernel. */
+XPU_FN void prefetch_box(const TensorMap& map, uint3 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               :: "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z));
+}
+
+XPU_FN void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+template <int count> XPU_FN void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(count));
+}
+template <int count> XPU_FN void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(count));
+}

@@ -1,0 +1,151 @@
+/* A product on Hopper's tensor cores. xpu/products/hopper.py chooses the sizes.
+ *
+ * Each multiprocessor has one group, which stays and takes tile after tile. One thread, the producer,
+ * has TMA copy 128 bytes of each row and column into a ring of STAGES, with zeros past the edges. One
+ * or two warpgroups, the consumers, multiply 64 rows each. While they store a tile, the ring fills
+ * for the next. Two groups may form a cluster, one above or beside the other: each then loads half of
+ * the operand that they share, for both.
+ */
+#include "products/product.h"
+#include "products/hopper/pipeline.h"
+#include "products/hopper/results.h"
+#include "products/hopper/wgmma.h"
+
+enum { STEP = 128, CONSUMERS = (TILE_ROWS + 63) / 64, CLUSTER = CLUSTER_DOWN * CLUSTER_ACROSS };
+
+/* With fewer than 64 rows, wgmma reads on into the columns. Those sums are never stored. */
+struct Shared {
+  struct { uint8_t rows[TILE_ROWS][STEP], columns[TILE_COLUMNS][STEP]; } stages[STAGES];
+  uint8_t strips[4 * CONSUMERS][16 * STRIP_PITCH];
+  Terms terms[CONSUMERS][2][256]; /* Tiles take turns, so one barrier for each is enough. */
+  uint64_t full[STAGES], empty[STAGES];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host must ask for more shared memory");
+
+struct Ring {
+  uint32_t stage = 0, parity = 0;
+  __device__ void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+/* A cluster's tiles lie side by side, as one larger tile. */
+#define FOR_EACH_TILE(index)                                                                      \
+  for (uint32_t index = xpu_group_id(0) / CLUSTER,                                                \
+                end = tile_count(&shape, TILE_ROWS * CLUSTER_DOWN, TILE_COLUMNS * CLUSTER_ACROSS); \
+       index < end; index += xpu_num_groups(0) / CLUSTER)
+
+XPU_FN Spot corner_of(const Shape& shape, uint32_t index) {
+  Spot corner = tile_at(&shape, TILE_ROWS * CLUSTER_DOWN, TILE_COLUMNS * CLUSTER_ACROSS, index);
+  corner.row += xpu_group_id(0) % CLUSTER_DOWN * TILE_ROWS;
+  corner.column += xpu_group_id(0) % CLUSTER_ACROSS * TILE_COLUMNS;
+  return corner;
+}
+
+XPU_FN void produce(Shared& shared, const Shape& shape, const TensorMap& a, const TensorMap& b) {
+  const uint32_t down = xpu_group_id(0) % CLUSTER_ACROSS * TILE_ROWS / CLUSTER_ACROSS;
+  const uint32_t across = xpu_group_id(0) % CLUSTER_DOWN * TILE_COLUMNS / CLUSTER_DOWN;
+  bool first = true;
+  Ring ring;
+  FOR_EACH_TILE(index) {
+    Spot corner = corner_of(shape, index);
+    uint3 rows = {0, corner.row + down, shape.of[A].batch ? corner.batch : 0};
+    uint3 columns = {0, corner.column + across, shape.of[B].batch ? corner.batch : 0};
+    if (first) {
+      for (uint32_t k = 0; k < least(shape.depth, PREFETCHED * STEP); k += STEP)
+        prefetch_box(b, {k, columns.y, columns.z});
+      await_previous_kernel();
+      first = false;
+    }
+    for (; rows.x < shape.depth; rows.x += STEP, columns.x += STEP, ring.advance()) {
+      auto& stage = shared.stages[ring.stage];
+      uint32_t full = shared_address(&shared.full[ring.stage]);
+      await_phase(shared_address(&shared.empty[ring.stage]), ring.parity ^ 1);
+      arrive_expecting(full, sizeof stage);
+      start_copy<CLUSTER_DOWN>(shared_address(stage.columns[across]), full, b, columns);
+      start_copy<CLUSTER_ACROSS>(shared_address(stage.rows[down]), full, a, rows);
+    }
+  }
+}
+
+/* Each warp tells each producer that fills the stage. */
+XPU_FN void release(Shared& shared, uint32_t stage) {
+  const uint32_t lane = xpu_local_id(0) % 32, empty = shared_address(&shared.empty[stage]);
+  if (CLUSTER == 1 && lane == 0) arrive(empty);
+  if (CLUSTER > 1 && lane < CLUSTER) arrive_in(lane, empty);
+}
+
+XPU_FN void multiply(uint32_t (&sums)[TILE_COLUMNS / 2], Shared& shared, Ring& ring, uint32_t consumer,
+                     uint32_t depth) {
+  uint32_t previous = 0;
+  _Pragma("nounroll") for (uint32_t k = 0; k < depth; k += STEP, ring.advance()) {
+    auto& stage = shared.stages[ring.stage];
+    uint64_t a = describe_lines(shared_address(stage.rows) + consumer * 64 * STEP);
+    uint64_t b = describe_lines(shared_address(stage.columns));
+    await_phase(shared_address(&shared.full[ring.stage]), ring.parity);
+    open_products();
+    UNROLLED for (int i = 0; i < STEP; i += 32) start_product(sums, a + i / 16, b + i / 16, i ? 1 : k);
+    close_products();
+    await_products<1>();
+    if (k) release(shared, previous);
+    previous = ring.stage;
+  }
+  await_products<0>();
+  release(shared, previous);
+  pin(sums);
+}
+
+XPU_FN void consume(Shared& shared, const Product& p, uint32_t consumer) {
+  const Shape& shape = *p.shape;
+  const uint32_t self = xpu_local_id(0) % 128, warp = self / 32, lane = self % 32;
+  uint32_t sums[TILE_COLUMNS / 2] = {}, turn = 0;
+  Ring ring;
+  await_previous_kernel();
+  FOR_EACH_TILE(index) {
+    Spot corner = corner_of(shape, index);
+    corner.row += 64 * consumer + 16 * warp;
+    Terms upper = row_terms(&p, corner.batch, corner.row + lane / 4);
+    Terms lower = row_terms(&p, corner.batch, corner.row + lane / 4 + 8);
+    Terms near = column_terms(&p, corner.batch, corner.column + self);
+    Terms far = column_terms(&p, corner.batch, corner.column + self + 128);
+
+    multiply(sums, shared, ring, consumer, shape.depth);
+
+    Terms* terms = shared.terms[consumer][turn ^= 1];
+    if (FORM != SUMS) {
+      terms[self] = near;
+      if (TILE_COLUMNS > 128) terms[self + 128] = far;
+      meet_warpgroup(1 + consumer);
+    }
+    Fragment fragment = {sums, {upper, lower}, terms + lane % 4 * 2};
+    store_results(&p, corner, fragment, shared.strips[4 * consumer + warp]);
+  }
+}
+
+XPU_KERNEL __launch_bounds__(128 * (CONSUMERS + 1), 1)
+#if CLUSTER_DOWN * CLUSTER_ACROSS > 1
+__cluster_dims__(CLUSTER)
+#endif
+product(PRODUCT_PARAMETERS, const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap columns) {
+  extern __shared__ __align__(1024) uint8_t room[];
+  Shared& shared = *(Shared*)room;
+  const Product p = PRODUCT;
+  const uint32_t self = xpu_local_id(0), role = __shfl_sync(~0u, self / 128, 0);
+  if (self < STAGES) {
+    set_up_barrier(shared_address(&shared.full[self]), 1);
+    set_up_barrier(shared_address(&shared.empty[self]), 4 * CONSUMERS * CLUSTER);
+    publish_barriers();
+  }
+  if (self == 128 * CONSUMERS) prefetch_map(rows), prefetch_map(columns);
+  if (CLUSTER > 1) meet_cluster();
+  else xpu_barrier();
+
+  if (role == CONSUMERS) {
+    if (CONSUMERS > 1) give_up_registers<40>();
+    if (self % 128 == 0) produce(shared, shape, rows, columns);
+  } else {
+    if (CONSUMERS > 1) take_registers<232>();
+    consume(shared, p, role);
+  }
+  if (CLUSTER > 1) meet_cluster(); /* A group's barriers must outlive its partner's arrivals. */
+}

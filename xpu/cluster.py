@@ -1,0 +1,70 @@
+"""Searching a corpus of Dask arrays: each block on a worker, and their results merged in a tree."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+import xpu
+from xpu import arrays
+from xpu.products import operands
+from xpu.quantized import Quantized
+from xpu.reference.searching import Results, merged
+from xpu.runtime.device import Device
+
+_FAN_IN = 16
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether it is a Dask array, or a Quantized that holds one."""
+    return any(map(arrays.is_dask, _parts(value)))
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    return (value.values, value.scale) if isinstance(value, Quantized) else (value,)
+
+
+def _like(model: Any, parts: Any) -> Any:
+    if not isinstance(model, Quantized):
+        return parts[0]
+    return Quantized(parts[0], parts[1], model.zero_point, model.block_size)
+
+
+def search(queries: Any, corpus: Any, k: int, metric: str, device: Device | str | None) -> Results:
+    import dask
+    import dask.array
+
+    queries = _like(queries, [_on_host(part) for part in dask.compute(*_parts(queries))])
+    job = operands.search(
+        queries, _like(corpus, [*map(arrays.stand_in, _parts(corpus))]), k, metric
+    )
+    values = dask.array.asarray(_parts(corpus)[0]).rechunk({1: -1})
+    blocks = [values.to_delayed()[:, 0]]
+    if scale := job.corpus.scale:
+        scales = dask.array.asarray(corpus.scale).reshape(scale.shape)
+        scales = dask.array.broadcast_to(scales, (len(values), 1)).rechunk((values.chunks[0], 1))
+        blocks.append(scales.to_delayed()[:, 0])
+
+    asked, name = dask.delayed(_parts(queries), traverse=False), device and str(device)
+    firsts = itertools.accumulate(values.chunks[0], initial=0)
+    results = [
+        dask.delayed(_search_block)(asked, parts, first, k, metric, name)
+        for first, *parts in zip(firsts, *blocks, strict=False)
+    ]
+    while len(results) > 1:
+        groups = (results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN))
+        results = [dask.delayed(merged)(group, k, metric) for group in groups]
+    found: Results = results[0].compute()
+    return found
+
+
+def _on_host(array: Any) -> Any:
+    return np.asarray(xpu.asarray(array, device="numpy")) if arrays.kind_of(array) else array
+
+
+def _search_block(
+    queries: Any, corpus: Any, first: int, k: int, metric: str, device: str | None
+) -> Results:
+    asked, rows = (Quantized(*parts) if len(parts) > 1 else parts[0] for parts in (queries, corpus))
+    scores, indices = xpu.search(asked, rows, k, metric=metric, device=device)
+    return _on_host(scores), _on_host(indices) + first

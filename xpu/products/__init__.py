@@ -1,0 +1,1 @@
+"""The machinery behind matmul, linear and search: sums of rows by columns, and their scores."""
