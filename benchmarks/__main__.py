@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 
 import xpu
-from benchmarks import on_gpu, on_host, report, scans, startup
+from benchmarks import on_gpu, on_host, products, report, scans, searches, startup
 from benchmarks.measure import measure
 from benchmarks.work import Work
 from xpu.runtime import choice
@@ -33,10 +33,12 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
     facts = device._site.hardware.facts
     if name == "cpu":
         title = f"{facts.name}, {facts.units} threads, {facts.driver}"
-        yield title, chain(*(each.cpu_works(device.id) for each in (on_host, scans))), False
+        works = (each.cpu_works(device.id) for each in (on_host, scans, products, searches))
+        yield title, chain(*works), False
         return
     if torch.cuda.is_available():
-        yield f"{facts.name}, {facts.driver}", chain(on_gpu.works(), scans.gpu_works()), True
+        works = (each.gpu_works() for each in (on_gpu, scans, products, searches))
+        yield f"{facts.name}, {facts.driver}", chain(*works), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")
     yield f"{facts.name}, host arrays", on_host.staged_works(device.id), False

@@ -13,6 +13,8 @@ from benchmarks.work import COPY, Run, Work, arrays_in
 from xpu.arrays import recycling
 
 ROUNDS = 9
+_FEWEST_ROUNDS = 3
+_SECONDS_FOR_ROUNDS = 20
 _ROUND_SECONDS = 0.01
 _CPU_ROUND_SECONDS = 0.06
 _SETTLE_SECONDS = 0.05  # thread pools spin for a while after a job, and would slow the next peer
@@ -23,6 +25,7 @@ class Measurement:
     name: str
     device: str
     moved: int | None
+    operations: int | None
     seconds: Mapping[str, float]  # the median for "xpu" and for each peer
     targets: Mapping[str, float]
     scratch: int  # bytes that xpu held at its peak, besides the result
@@ -103,6 +106,9 @@ def measure(name: str, device: str, work: Work, on_gpu: bool) -> Measurement:
     clock: Callable[[Run, int], float] = gpu_seconds if on_gpu else cpu_seconds
     length = _ROUND_SECONDS if on_gpu else _CPU_ROUND_SECONDS
     calls = {who: max(round(length / clock(run, 1)), 1) for who, run in runs.items()}
-    rounds = [{who: clock(run, calls[who]) for who, run in runs.items()} for _ in range(ROUNDS)]
-    seconds = {who: statistics.median(each[who] for each in rounds) for who in runs}
-    return Measurement(name, device, work.moved, seconds, work.targets, scratch)
+    rounds: list[dict[str, float]] = []
+    deadline = time.perf_counter() + _SECONDS_FOR_ROUNDS
+    while len(rounds) < (ROUNDS if time.perf_counter() < deadline else _FEWEST_ROUNDS):
+        rounds.append({who: clock(run, calls[who]) for who, run in runs.items()})
+    seconds = {who: statistics.median(each[who] for each in rounds) / work.repeats for who in runs}
+    return Measurement(name, device, work.moved, work.operations, seconds, work.targets, scratch)

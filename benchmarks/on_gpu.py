@@ -83,7 +83,7 @@ def _transposing() -> Work:
     return replace(_form("quantize", x=x, scale=0.03), ours=partial(xpu.quantize, x, 0.03, out=out))
 
 
-def works() -> Iterator[tuple[str, Callable[[], Work]]]:
+def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     yield "quantize 2^28 float32", _quantize
     yield "dot_acc 2^26 words", _dot_acc
     yield "quantize_dynamic bfloat16 rows of 4096", _quantize_dynamic

@@ -8,13 +8,15 @@ from rich import box
 from rich.table import Table
 
 from benchmarks.measure import Measurement
-from benchmarks.work import COPY
 
 
 def _figure(measured: Measurement, who: str) -> str:
     seconds = measured.seconds[who]
+    if measured.operations:
+        rate = measured.operations / seconds / 1e9
+        return f"{rate / 1000:.0f} TOP/s" if rate >= 1e4 else f"{rate:.0f} GOP/s"
     if not measured.moved:
-        return f"{seconds * 1e6:.1f} us"
+        return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
     rate = measured.moved / seconds / 1e9
     return f"{rate:.0f} GB/s" if rate >= 100 else f"{rate:.1f} GB/s"
 
@@ -24,7 +26,7 @@ def table(measurements: Sequence[Measurement]) -> Table:
     result = Table(*columns, box=box.MARKDOWN)
     for each in measurements:
         peers = [who for who in each.seconds if who != "xpu"]
-        ratios = (f"{each.ratio(who):.2f} x {who} ({low:g})" for who, low in each.targets.items())
+        ratios = (f"{each.ratio(who):.2f} x {who} ({low:.3g})" for who, low in each.targets.items())
         result.add_row(
             each.name,
             _figure(each, "xpu"),
@@ -37,24 +39,22 @@ def table(measurements: Sequence[Measurement]) -> Table:
 
 
 def plot(measurements: Sequence[Measurement], path: Path) -> None:
-    """A bar for xpu and a mark for each peer, in a panel for each device."""
-    panels: dict[str, list[Measurement]] = {}
+    """For each device, a bar for each work: xpu's speed over that of its fastest peer."""
+    panels: dict[str, dict[str, float]] = {}
     for each in measurements:
-        if each.moved:
-            panels.setdefault(each.device, []).append(each)
+        if peers := [who for who in each.targets or each.seconds if who != "xpu"]:
+            best = min(peers, key=each.ratio)
+            panels.setdefault(each.device, {})[f"{each.name} / {best}"] = each.ratio(best)
     if not panels:
         return
-    heights = [len(rows) + 3 for rows in panels.values()]
+    heights = [len(bars) + 4 for bars in panels.values()]
     figure = Figure((9, 0.22 * sum(heights)), layout="constrained")
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
-    for axes, (device, rows) in zip(grid[:, 0], panels.items(), strict=True):
-        rates = [{who: (m.moved or 0) / s / 1e9 for who, s in m.seconds.items()} for m in rows]
-        axes.barh([m.name for m in rows], [r["xpu"] for r in rates], color="#9ecae1", label="xpu")
-        for who in dict.fromkeys(who for rate in rates for who in rate if who != "xpu"):
-            points = [(rate[who], y) for y, rate in enumerate(rates) if who in rate]
-            style = {"marker": "|", "color": "black"} if who == COPY else {"marker": "o"}
-            axes.plot(*zip(*points, strict=True), linestyle="", label=who, **style)
-        axes.set(title=device, xlabel="GB/s read and written", ylim=(len(rows) - 0.5, -0.5))
+    for axes, (device, bars) in zip(grid[:, 0], panels.items(), strict=True):
+        drawn = axes.barh(list(bars), list(bars.values()), color="#9ecae1")
+        axes.bar_label(drawn, fmt="%.2f", fontsize=8, padding=2)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(title=device, xlabel="xpu's speed over the peer's", ylim=(len(bars) - 0.5, -0.5))
+        axes.margins(x=0.1)
         axes.tick_params(labelsize=8)
-        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     figure.savefig(path, dpi=110)

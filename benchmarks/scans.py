@@ -9,10 +9,8 @@ import numpy as np
 import torch
 
 import xpu
-from benchmarks import on_host
 from benchmarks.on_gpu import bits, normal
-from benchmarks.work import COPY, Work, call
-from xpu.verification.comparison import difference
+from benchmarks.work import COPY, Work, assert_bits, call, on_host
 
 _ROUNDS = 64
 
@@ -52,8 +50,7 @@ def _cumsum(x: Any, target: float, axis: int = -1, device: str | None = None) ->
 
     def check(sums: Any) -> None:
         head = (slice(1 << 24),) if x.ndim == 1 else (slice(1 << 10),)  # Later terms change none.
-        got, terms = (torch.as_tensor(each)[head].cpu().numpy() for each in (sums, x))
-        assert difference(got, xpu.reference.cumsum(terms, axis), {}) is None
+        assert_bits(sums[head], xpu.reference.cumsum(on_host(x[head]), axis))
 
     is_exact = not torch.as_tensor(x).is_floating_point()
     targets = dict.fromkeys(peers, target)
@@ -79,4 +76,4 @@ def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
 
 
 def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
-    yield "cumsum 2^25 float32", lambda: _cumsum(on_host.normal(1 << 25), 1, device=device)
+    yield "cumsum 2^25 float32", lambda: _cumsum(torch.randn(1 << 25).numpy(), 1, device=device)

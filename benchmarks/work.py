@@ -24,6 +24,8 @@ class Work:
     peers: Mapping[str, Run] = field(default_factory=dict)
     targets: Mapping[str, float] = field(default_factory=dict)  # our speed over a peer's
     tolerance: float | None = 1  # of a peer's values from ours; None if it does another job
+    operations: int | None = None  # multiplications and additions, where those set the pace
+    repeats: int = 1  # how often one run does the work
 
 
 def _each_part(change: Callable[[Any], Any], q: xpu.Quantized) -> xpu.Quantized:
@@ -36,11 +38,17 @@ def on_host(value: Any) -> Any:
     return np.asarray(xpu.asarray(value, device="numpy")) if torch.is_tensor(value) else value
 
 
+def assert_bits(got: Any, expected: Any) -> None:
+    if fault := difference(on_host(got), expected, {}):
+        raise AssertionError(fault)
+
+
 def arrays_in(*values: Any) -> list[Any]:
     parts = []
     for value in values:
-        is_quantized = isinstance(value, xpu.Quantized)
-        parts += [value.values, value.scale, value.zero_point] if is_quantized else [value]
+        if isinstance(value, xpu.Quantized):
+            value = value.values, value.scale, value.zero_point
+        parts += value if isinstance(value, tuple) else [value]
     return [part for part in parts if getattr(part, "shape", ())]
 
 

@@ -77,9 +77,12 @@ def pytest_generate_tests(metafunc):
     """`device` is each variant of each device. `driven` leaves out the NumPy reference, and
     `best` the masked variants too."""
     for fixture in _DEVICE_FIXTURES.intersection(metafunc.fixturenames):
-        found = devices.variants(metafunc.config.getoption("--backend"))
+        products = metafunc.definition.path.parent.name == "products"
+        found = devices.variants(metafunc.config.getoption("--backend"), products)
         names = [name for name in found if fixture == "device" or name != "numpy"]
         names = [name for name in names if fixture != "best" or "-" not in name]
+        if metafunc.config.getoption("--simulate-hip"):  # Masked, the architectures differ little.
+            names = [name for name in names if "-" not in name or name.startswith("hip:0")]
         metafunc.parametrize(fixture, [found[name] for name in names], ids=names, indirect=True)
 
 

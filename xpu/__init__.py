@@ -1,5 +1,8 @@
 """int8 compute that gives the same bits on every device."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from xpu import reference
 from xpu.arrays.array import Array
 from xpu.custom.kernel import Kernel, get_include
@@ -43,3 +46,14 @@ __all__ = [
     "search",
     "unpack",
 ]
+
+
+if TYPE_CHECKING:
+    from xpu import nn as nn
+else:
+
+    def __getattr__(name: str) -> object:
+        """`xpu.nn` imports torch, so it waits until it is used."""
+        if name != "nn":
+            raise AttributeError(f"module 'xpu' has no attribute {name!r}")
+        return importlib.import_module("xpu.nn")

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.compiled.nvidia import ARCHITECTURES, compile_all, disassemble
-from tests.support.recording import every_kernel, kernels_by_signs
+from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
 from xpu import dispatch
 
 pytestmark = pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -17,7 +17,7 @@ def listings(arch, file, **defines):
 
 
 def test_every_kernel_compiles_without_local_memory(arch):
-    kernels = every_kernel(arch)
+    kernels = kernels_to_compile(arch)
     stacks = compile_all(arch, *(kernel.source for kernel in kernels))
     assert [kernel for kernel, stack in zip(kernels, stacks, strict=True) if stack] == []
 
@@ -43,6 +43,20 @@ def test_quantize_loads_16_bytes_and_converts_in_hardware(arch, dtype, sign):
         assert re.search(rf"I2I\.{sign}8\.\S*SAT", listing)
     else:
         assert conversions in ({f"{sign}8.NTZ"}, {f"{sign}8.F32.NTZ"})
+
+
+def test_each_sign_pair_gets_its_matrix_instruction(arch):
+    file = "products/hopper/product.c" if arch == "sm_90" else "products/tiles.c"
+    name = {"sm_50": None, "sm_61": "IDP", "sm_90": "IGMMA"}.get(arch, "IMMA")
+    found = listings(arch, file)
+    assert len(found) == 4
+    for signs, listing in found.items():
+        forms = set(re.findall(r"(IDP|IG?MMA)\.\w+\.([SU])8\.([SU])8(\.SAT)?", listing))
+        letters = ["US"[signed] for signed in signs]
+        if name == "IDP":
+            letters.sort()  # The signed operand goes first.
+        assert forms == ({(name, *letters, "")} if name else set())
+        assert ("UTMALDG" in listing) == (arch == "sm_90")
 
 
 def test_the_header_chooses_as_the_dispatcher_does(arch):

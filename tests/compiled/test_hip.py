@@ -6,7 +6,7 @@ import pytest
 
 import xpu
 from tests.compiled import amd
-from tests.support.recording import every_kernel, kernels_by_signs
+from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
 from xpu import dispatch
 from xpu.runtime import sources
 
@@ -17,7 +17,7 @@ EMPTY_KERNEL = 'extern "C" __attribute__((global)) void empty() {}'
 @everywhere
 def test_every_kernel_keeps_denormals_and_needs_no_scratch(arch):
     wave_size = 64 if re.match(r"gfx[89]", arch) else 32
-    for kernel in every_kernel(arch):
+    for kernel in kernels_to_compile(arch):
         code = amd.disassemble(arch, kernel.source)
         assert code[1:] == (0, amd.NEAREST_EVEN_WITH_DENORMALS, wave_size), kernel
         assert not re.search(r"s_denorm_mode|s_round_mode|s_setreg", code.listing), kernel
@@ -34,7 +34,7 @@ def expected_dots(arch, signs):
 
 
 @everywhere
-@pytest.mark.parametrize("file", ["ops/dot_words.c", "ops/dot_vectors.c"])
+@pytest.mark.parametrize("file", ["ops/dot_words.c", "products/tiles.c"])
 def test_each_sign_pair_gets_its_instruction(arch, file):
     kernels = kernels_by_signs(arch, file)
     assert len(kernels) == 4

@@ -16,6 +16,9 @@ OPS = {
     "dot_acc": lambda module, x: module.dot_acc(module.quantize(x), module.quantize(x, 0.1), 5),
     "cumsum": lambda module, x: module.cumsum(x.reshape(-1)),
     "dot": lambda module, x: module.dot(x[:, :3], x[:, 5:8]),
+    "matmul": lambda module, x: module.matmul(q := module.quantize(x), q.T, a_zero_point=1),
+    "linear": lambda module, x: module.linear(x, module.quantize_dynamic(x), x[:, 0]),
+    "search": lambda module, x: module.search(x, module.quantize_dynamic(x), 2, metric="l2"),
     "pack": lambda module, x: module.unpack(module.pack(module.quantize(x.T, 0.1))),
 }
 

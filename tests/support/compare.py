@@ -37,10 +37,14 @@ def check(op, device, **arguments):
 
 def check_resident(op, device, **arguments):
     """As `check`, with the arrays already on the device, in the layouts that `relaid` gave them."""
-    there = {
-        name: resident(value, device) if isinstance(value, np.ndarray) else value
-        for name, value in arguments.items()
-    }
+
+    def moved(value):
+        if isinstance(value, xpu.Quantized):
+            parts = map(moved, (value.values, value.scale, value.zero_point))
+            return xpu.Quantized(*parts, value.block_size)
+        return resident(value, device) if isinstance(value, np.ndarray) else value
+
+    there = {name: moved(value) for name, value in arguments.items()}
     got = getattr(xpu, op)(**there)
     assert_same(got, getattr(xpu.reference, op)(**arguments), **arguments)
 

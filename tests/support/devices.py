@@ -15,8 +15,9 @@ class Absent(NamedTuple):
 
 
 @functools.cache
-def variants(only=None):
-    """Every set of features that gives some op another variant, on every device, by a name."""
+def variants(only=None, products=False):
+    """Every variant of the products, or of the other ops, on every device, by a name."""
+    ops = [op for op in dispatch.OPS if (op in dispatch.PRODUCT_OPS) == products]
     found = {}
     for backend in backends.NAMES if only is None else [only]:
         probe = discovery.probe(backend)
@@ -28,7 +29,7 @@ def variants(only=None):
                 found[candidate.id] = Absent(backend, candidate.fault)
                 continue
             found[device.id] = device
-            for op in dispatch.OPS:
+            for op in ops:
                 for name, masked in device._variants(op).items():
                     if masked not in found.values():
                         found[f"{device.id}-{name}"] = masked

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import xpu
 from xpu import dispatch
 from xpu.backends.base import Facts, Hardware, Queue
 from xpu.runtime import sources
@@ -70,15 +71,26 @@ def kernels_of(arch, work):
 
 @functools.cache
 def every_kernel(arch):
-    """The self-check, and all that `xpu verify` would compile for the best variants."""
+    """The self-check, large tiles, and all that `xpu verify` compiles for the best variants."""
 
     def verify(device):
         for op, cases in CASES.items():
             for case in cases():
                 runner.run(op, case, device)
+        rows = xpu.Array._of(device._allocate((4096, 64), "int8", (0, 1)), device)
+        xpu.matmul(rows, xpu.Array._of(rows._view.permuted((1, 0)), device))
 
     selfcheck = Kernel("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
     return [selfcheck, *kernels_of(arch, verify)]
+
+
+def kernels_to_compile(arch):
+    """On one architecture of each vendor, every kernel. On the others, each kernel's code once."""
+    if arch in ("sm_90", "gfx906"):
+        return every_kernel(arch)
+    choices = "WALK", "PASS", "SUM_SIZE", "LAYOUT", "TILE_ROWS", "RUNS"
+    unlike = {(k.file, *map(k.defines.get, choices)): k for k in reversed(every_kernel(arch))}
+    return list(unlike.values())
 
 
 def kernels_by_signs(arch, file, **defines):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from xpu.products import kernels
 from xpu.products.placement import Placer
 from xpu.products.product import (
-    B_SIDE,
+    B_TERMS,
     BATCH,
     COLUMNS,
     DEPTH,
@@ -89,7 +89,7 @@ def _with_one_batch_axis(product: Product) -> Iterator[Product]:
     if rank == 1:
         yield product._replace(views=[view.with_axis(0) for view in views])
         return
-    like_rows = [d for d in range(rank) if not any(views[k].strides[d] for k in B_SIDE)]
+    like_rows = [d for d in range(rank) if not any(views[k].strides[d] for k in (B, *B_TERMS))]
     rows, others = _longest_axis([view.permuted(like_rows) for view in views])
     for d in range(rank):
         if d not in like_rows:

@@ -15,7 +15,7 @@ from xpu.runtime.spaces import Space
 from xpu.walks import layout
 
 OUT, A, B = 0, 1, 2
-A_SIDE, B_SIDE = (A, 3, 4), (B, 5, 6)  # the codes, and their two terms
+A_TERMS, B_TERMS = (3, 4), (5, 6)
 BATCH, ROWS, COLUMNS, DEPTH = range(4)
 
 FEW_ROWS = 8  # Up to here, reading b is all the cost.
@@ -56,7 +56,8 @@ class Product(NamedTuple):
     def swapped(self) -> Product:
         """Rows for columns. It must have one batch axis."""
         order = (BATCH, COLUMNS, ROWS, DEPTH)
-        return self._replace(views=[self.views[k].permuted(order) for k in (OUT, *B_SIDE, *A_SIDE)])
+        views = (self.views[k] for k in (OUT, B, A, *B_TERMS, *A_TERMS))
+        return self._replace(views=[view.permuted(order) for view in views])
 
     def into(self, out: View) -> Product:
         """With another result, of the axes batch, rows and columns."""

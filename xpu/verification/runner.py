@@ -51,7 +51,7 @@ def run(op: str, case: Case, device: Device) -> Any:
     return getattr(xpu, op)(**arguments, device=device)
 
 
-def _try(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
+def attempt(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
     # asarray has no arithmetic: what goes to a device must come back.
     expected = (
         case.arguments["x"] if op == "asarray" else getattr(xpu.reference, op)(**case.arguments)
@@ -82,7 +82,7 @@ def _score(
 def check(op: str, devices: Iterable[Device], advance: Callable[[], None]) -> list[Outcome]:
     """Run an op's fixed cases, and call `advance` after each."""
     outcomes = _outcomes(op, op, devices)
-    return _score(outcomes, map(partial(_try, op, outcomes), CASES[op]()), advance)
+    return _score(outcomes, map(partial(attempt, op, outcomes), CASES[op]()), advance)
 
 
 def check_floats(
@@ -96,7 +96,7 @@ def check_floats(
         bits = np.arange(FLOAT_BATCH, dtype=np.uint32)
         bits += batch * FLOAT_BATCH
         case = Case(f"to {dtype}", {"x": bits.view(np.float32), "dtype": dtype})
-        return _try("quantize", outcomes, case)
+        return attempt("quantize", outcomes, case)
 
     # The reference takes most of the time, and NumPy lets threads share it.
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))

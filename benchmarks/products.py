@@ -1,0 +1,140 @@
+"""matmul and linear."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+import xpu
+from benchmarks.on_gpu import bits, normal
+from benchmarks.work import Run, Work, assert_bits, on_host
+
+INT_MM, BFLOAT16 = "torch._int_mm", "bfloat16"
+
+# (K, N) of the layers of Llama 3 8B: q and o, k and v, gate and up, down.
+LLAMA_LAYERS = ((4096, 4096), (4096, 1024), (4096, 14336), (14336, 4096))
+LLAMA_ROWS = (1, 16, 64, 128, 256, 1024, 8192)
+_GRAPH_WEIGHT_BYTES = 128 << 20  # As in a model, no weight is still in L2 when its turn comes.
+
+
+def _some_rows(count: int) -> list[int]:
+    return [0, *torch.randint(count, (14,)).tolist(), count - 1]
+
+
+def _matmul(a: Any, b: Any, peers: dict[str, Run], targets: dict[str, float]) -> Work:
+    def check(result: Any) -> None:
+        rows = _some_rows(len(a))
+        assert_bits(result[rows], xpu.reference.matmul(on_host(a[rows]), on_host(b)))
+
+    ours = partial(xpu.matmul, a, b)
+    return Work(ours, check, None, peers, targets, 0, operations=2 * a.numel() * b.shape[1])
+
+
+def _square(side: int) -> Work:
+    from benchmarks import triton_matmul
+
+    a, b = bits(side, side), bits(side, side)
+    tuned = torch.compile(
+        lambda x, y: torch._int_mm(x, y), mode="max-autotune-no-cudagraphs", dynamic=False
+    )
+    peers = {
+        INT_MM: partial(torch._int_mm, a, b.T),
+        "Triton": triton_matmul.fastest(a, b),
+        "max-autotune": partial(tuned, a, b.T),
+    }
+    return _matmul(a, b.T, peers, {INT_MM: 1.5, "Triton": 1.15, "max-autotune": 1.15})
+
+
+def _row_major() -> Work:
+    a, b = bits(8192, 8192), bits(8192, 8192)
+    return _matmul(a, b, {INT_MM: partial(torch._int_mm, a, b)}, {INT_MM: 8})
+
+
+def _odd(b: Any) -> Work:
+    peers: dict[str, Run] = {"4096^3": partial(xpu.matmul, bits(4096, 4096), bits(4096, 4096).T)}
+    return replace(_matmul(bits(4097, 4099), b, peers, {"4096^3": 0.7}), tolerance=None)
+
+
+def _variant(name: str) -> Work:
+    a, b = bits(4096, 4096), bits(4096, 4096).T
+    device = xpu.asarray(a).device._variants("matmul")[name]
+    return replace(_matmul(a, b, {}, {}), ours=partial(xpu.matmul, a, b, device=device))
+
+
+def _linear(x: Any, weight: Any, peer: str, target: float) -> Work:
+    codes = xpu.quantize_dynamic(weight)
+
+    def check(result: Any) -> None:
+        rows = _some_rows(len(x))
+        assert_bits(result[rows], xpu.reference.linear(on_host(x[rows]), on_host(codes)))
+
+    peers = {peer: partial(torch.nn.functional.linear, x, weight)}
+    return Work(partial(xpu.linear, x, codes), check, None, peers, {peer: target}, tolerance=0.5)
+
+
+def _halves(m: int, k: int, n: int) -> tuple[Any, Any]:
+    return normal(m, k, dtype=torch.bfloat16), normal(n, k, dtype=torch.bfloat16) * k**-0.5
+
+
+def _wide(m: int, target: float) -> Work:
+    return _linear(*_halves(m, 8192, 28672), BFLOAT16, target)
+
+
+def _graph_of(runs: list[Run]) -> Run:
+    for run in runs:
+        run()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for run in runs:
+            last = run()
+
+    def replay(kept: list[Run] = runs) -> Any:  # A graph holds only the addresses of its operands.
+        graph.replay()
+        return last
+
+    return replay
+
+
+def _llama(m: int, k: int, n: int) -> Work:
+    x = normal(m, k, dtype=torch.bfloat16)
+    count = max(_GRAPH_WEIGHT_BYTES // (k * n), 4)
+    layers = [_linear(x, _halves(1, k, n)[1], BFLOAT16, 1) for _ in range(count)]
+    peers = {BFLOAT16: _graph_of([layer.peers[BFLOAT16] for layer in layers])}
+    ours = _graph_of([layer.ours for layer in layers])
+    return replace(layers[-1], ours=ours, peers=peers, repeats=count)
+
+
+def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    for side in (8192, 4096):
+        yield f"matmul {side}^3, B stored (N, K)", partial(_square, side)
+    yield "matmul 8192^3, B stored (K, N)", _row_major
+    yield "matmul 4097 x 4099 x 4101, B stored (N, K)", lambda: _odd(bits(4101, 4099).T)
+    yield "matmul 4097 x 4099 x 4101, B stored (K, N)", lambda: _odd(bits(4099, 4101))
+    for name in list(xpu.devices()[0]._variants("matmul"))[1:-1]:
+        yield f"matmul 4096^3 on {name}", partial(_variant, name)
+    for m, target in ((1, 1.8), (32, 1.8), (4096, 1.7)):
+        yield f"linear {m} x 8192 x 28672", partial(_wide, m, target)
+    for (k, n), m in itertools.product(LLAMA_LAYERS, LLAMA_ROWS):
+        yield f"linear in a graph {m} x {k} x {n}", partial(_llama, m, k, n)
+
+
+def _cpu_matmul(side: int, *dtypes: Any) -> Work:
+    a, b = (torch.randint(-128, 128, (side, side), dtype=torch.int8) for _ in "ab")
+    # torch has only the signed pair, so it gets the same bytes as that.
+    peers: dict[str, Run] = {INT_MM: partial(torch._int_mm, a, b.T)}
+    work = _matmul(a.view(dtypes[0]), b.view(dtypes[1]).T, peers, {INT_MM: 0.9})
+    return work if set(dtypes) == {torch.int8} else replace(work, tolerance=None)
+
+
+def _cpu_linear(m: int) -> Work:
+    return _linear(torch.randn(m, 4096), torch.randn(4096, 4096) / 64, "float32", 2.5)
+
+
+def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
+    for side, first, second in itertools.product((1024, 4096), *[("int8", "uint8")] * 2):
+        dtypes = getattr(torch, first), getattr(torch, second)
+        yield f"matmul {side}^3, {first} by {second}", partial(_cpu_matmul, side, *dtypes)
+    for m in (1, 256):
+        yield f"linear {m} x 4096 x 4096", partial(_cpu_linear, m)

@@ -1,0 +1,132 @@
+"""search, in 384 dimensions."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import xpu
+from benchmarks.work import Run, Work
+
+DIMENSIONS = 384
+_CHECKED_ROWS = 1 << 18  # at a time
+
+
+@functools.lru_cache(maxsize=1)
+def _corpus(rows: int, home: str) -> xpu.Quantized:
+    codes = torch.randint(-127, 128, (rows, DIMENSIONS), dtype=torch.int8, device=home)
+    return xpu.Quantized(codes, torch.rand(rows, 1, device=home) / 1000 + 0.001)
+
+
+def _exact(queries: Any, corpus: Any, k: int) -> tuple[Any, Any]:
+    """By torch's stable sort. Sums of 384 products of bytes are exact in float32."""
+    is_scaled = isinstance(corpus, xpu.Quantized)
+    if is_scaled:
+        queries = xpu.quantize_dynamic(queries)
+    q, c = (queries.values, corpus.values) if is_scaled else (queries, corpus)
+    scores = torch.cat([q.float() @ part.float().T for part in c.split(_CHECKED_ROWS)], dim=1)
+    scores = scores * (queries.scale * corpus.scale.T) if is_scaled else scores.int()
+    best = scores.sort(descending=True, stable=True)
+    return best.values[:, :k], best.indices[:, :k]
+
+
+def _work(count: int, corpus: Any, k: int) -> tuple[Work, Any]:
+    """And the queries as codes."""
+    is_scaled = isinstance(corpus, xpu.Quantized)
+    floats = torch.randn(count, DIMENSIONS, device=(corpus.values if is_scaled else corpus).device)
+    codes = xpu.quantize_dynamic(floats).values
+    queries = floats if is_scaled else codes
+
+    def check(result: tuple[Any, Any]) -> None:
+        some = sorted({0, count // 2, count - 1})
+        for got, expected in zip(result, _exact(queries[some], corpus, k), strict=True):
+            assert torch.equal(got[some], expected)
+
+    return Work(partial(xpu.search, queries, corpus, k), check, None, tolerance=None), codes
+
+
+def _torch_peers(queries: Any, codes: Any, k: int) -> dict[str, Run]:
+    """They rank the bare codes, which spares them the scales."""
+    count = len(queries)
+    padded = torch.nn.functional.pad(queries, (0, 0, 0, -count % 8 if codes.is_cuda else 0))
+    peers: dict[str, Run] = {
+        "_int_mm + topk": lambda: torch._int_mm(codes, padded.T)[:, :count].T.topk(k)
+    }
+    if count > 16 or not codes.is_cuda:
+        peers["_int_mm + topk"] = lambda: torch._int_mm(queries, codes.T).topk(k)
+    if codes.is_cuda:
+        small, halves = queries.half() / 128, codes.half() / 128
+        peers["float16 + topk"] = lambda: (small @ halves.T).topk(k)
+    return peers
+
+
+def _cpu_peers(queries: Any, codes: Any, k: int) -> dict[str, Run]:
+    import faiss
+    import usearch.index
+
+    floats, rows = queries.float().numpy(), codes.numpy()
+    flat = faiss.IndexFlatIP(DIMENSIONS)
+    flat.add(rows.astype(np.float32))
+    kind = faiss.ScalarQuantizer.QT_8bit_direct_signed
+    scalar = faiss.IndexScalarQuantizer(DIMENSIONS, kind, faiss.METRIC_INNER_PRODUCT)
+    scalar.add(rows.astype(np.float32))
+    peers: dict[str, Run] = {"faiss float32": partial(flat.search, floats, k)}
+    if len(queries) == 1:  # With many, it takes several times as long as the float index.
+        peers["faiss int8"] = partial(scalar.search, floats, k)
+    metric = usearch.index.MetricKind.IP
+    peers["usearch"] = partial(usearch.index.search, rows, queries.numpy(), k, metric, exact=True)
+    return peers
+
+
+def _against_peers(home: str, rows: int, count: int, k: int, form: str, target: float) -> Work:
+    corpus = _corpus(rows, home)
+    work, queries = _work(count, corpus if form == "Quantized" else corpus.values, k)
+    peers = _torch_peers(queries, corpus.values, k)
+    if home == "cpu":
+        peers.update(_cpu_peers(queries, corpus.values, k))
+    return replace(work, peers=peers, targets=dict.fromkeys(peers, target) if target else {})
+
+
+def _against_itself(home: str, rows: int, count: int, change: str) -> Work:
+    usual = _corpus(rows, home)
+    if change == "a tenth of the rows":
+        corpus, usual, target = usual, usual[: rows // 10], 0.1
+    else:
+        rising = torch.linspace(1, 2, rows, device=home)[:, None]
+        scale = rising if change == "sorted" else torch.ones_like(rising)
+        corpus, target = xpu.Quantized(usual.values[:1].repeat(rows, 1), scale), 1 / 3
+    peer = change if target == 0.1 else "random rows"
+    peers = {peer: _work(count, usual, 10)[0].ours}
+    return replace(_work(count, corpus, 10)[0], peers=peers, targets={peer: target})
+
+
+def _works(
+    home: str, rows: int, targets: dict[int, float]
+) -> Iterator[tuple[str, Callable[[], Work]]]:
+    title = f"search {rows // 10**6}M rows"
+    for (count, target), form in itertools.product(targets.items(), ("int8", "Quantized")):
+        make = partial(_against_peers, home, rows, count, 10, form, target)
+        yield f"{title}, {count} queries, {form}", make
+    for count, k in itertools.product((1, 256), (100, 1000)):
+        make = partial(_against_peers, home, rows, count, k, "Quantized", 0)
+        yield f"{title}, {count} queries, top {k}", make
+    for count, change in itertools.product(
+        (1, 256), ("sorted", "all equal", "a tenth of the rows")
+    ):
+        yield (
+            f"{title}, {count} queries, {change}",
+            partial(_against_itself, home, rows, count, change),
+        )
+
+
+def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    return _works("cuda", 10**7, {1: 1.6, 32: 3, 256: 6})
+
+
+def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
+    return _works("cpu", 10**6, {1: 1.25, 256: 1.5})

@@ -1,0 +1,86 @@
+"""matmul, linear and search at sizes that only a real GPU has time for."""
+
+import pytest
+
+import xpu
+from tests.support import needs
+from tests.support.compare import assert_same, to_numpy
+from xpu.products import hopper
+
+
+def codes(torch, *shape):
+    return torch.randint(-128, 128, shape, dtype=torch.int8, device="cuda")
+
+
+def exact(a, b):
+    return (a.double() @ b.double()).int()
+
+
+@pytest.mark.parametrize("name", ["wgmma", "mma", "dp4a", "scalar"])
+def test_large_and_odd_products(torch, gpu, name):
+    if not (device := gpu._variants("matmul").get(name)):
+        needs.missing(name, "this GPU lacks it")
+    for m, k, n in ((4096, 4096, 4096), (4097, 4099, 4101), (40, 8192, 7000)):
+        a, b = codes(torch, m, k), codes(torch, k, n)
+        assert torch.equal(xpu.matmul(a, b, device=device), exact(a, b))
+
+
+TILES = [hopper.Tile(64, width) for width in hopper._WIDTHS]
+TILES += [hopper.Tile(128, 48, *cluster) for cluster in ((1, 1), (2, 1), (1, 2))]
+
+
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_each_of_hopper_s_tiles(torch, gpu, monkeypatch, tile):
+    if "wgmma" not in gpu.features:
+        needs.missing("wgmma", "this GPU lacks it")
+    monkeypatch.setattr(hopper, "choose", lambda product, units: tile)
+    a, b = codes(torch, 3, 1100, 1040), codes(torch, 3, 1301, 1040).mT
+    assert torch.equal(xpu.matmul.__wrapped__(a, b), exact(a, b))
+
+
+def test_a_replayed_product_reads_the_new_arrays(torch):
+    pairs = [(codes(torch, 200, 256), codes(torch, 300, 256).T) for _ in range(3)]
+    assert all(torch.equal(xpu.matmul(a, b), exact(a, b)) for a, b in pairs)
+
+
+def test_a_chain_of_layers_in_a_graph(torch):
+    model = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(6)))
+    xpu.nn.convert(model.bfloat16().cuda())
+    x = torch.zeros(33, 512, dtype=torch.bfloat16, device="cuda")
+    model(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = model(x)
+    for _ in range(3):
+        expected = to_numpy(x.normal_())
+        graph.replay()
+        for layer in model:
+            weight = to_numpy(xpu.Quantized(layer.qweight, layer.scale))
+            expected = xpu.reference.linear(expected, weight, to_numpy(layer.bias))
+        assert_same(y, expected)
+
+
+def test_linear_holds_no_int32_matrix(torch):
+    x = torch.randn(2048, 256, dtype=torch.bfloat16, device="cuda")
+    weight = xpu.quantize_dynamic(torch.randn(4096, 256, device="cuda"))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    y = xpu.linear(x, weight)
+    assert torch.cuda.max_memory_allocated() - before < y.nbytes + x.nbytes
+
+
+@pytest.mark.parametrize(("count", "k"), [(1, 10), (40, 100), (200, 10), (200, 1000)])
+def test_search_of_a_million_rows(torch, count, k):
+    queries, corpus = codes(torch, count, 64), codes(torch, 1_000_003, 64)
+    expected = exact(queries, corpus.T).sort(descending=True, stable=True)
+    scores, indices = xpu.search(queries, corpus, k)
+    assert torch.equal(scores, expected.values[:, :k])
+    assert torch.equal(indices, expected.indices[:, :k])
+
+
+def test_products_past_2_to_the_32_elements(torch):
+    rows = torch.zeros((1 << 26) + 3, 64, dtype=torch.int8, device="cuda")
+    rows[-1], rows[-2] = 2, 1
+    assert xpu.search(rows[-2], rows, 3)[1].tolist() == [len(rows) - 1, len(rows) - 2, 0]
+    assert xpu.matmul(rows, rows[-2])[-3:].tolist() == [0, 64, 128]
+    wide = xpu.matmul(rows[-65537:], rows[-65540:].T)
+    assert wide[-2:, -2:].tolist() == [[64, 128], [128, 256]]

@@ -1,0 +1,99 @@
+import copy
+import io
+import logging
+
+import pytest
+
+import xpu
+from tests.support import needs
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def home(request, torch):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        needs.missing("torch-gpu", "this torch has no GPU")
+    request.getfixturevalue("cpu" if request.param == "cpu" else "gpu")
+    torch.manual_seed(0)
+    return request.param
+
+
+def two_layers(torch, home):
+    layers = torch.nn.Linear(48, 72), torch.nn.ReLU(), torch.nn.Linear(72, 9, bias=False)
+    return torch.nn.Sequential(*layers).to(home)
+
+
+def test_a_layer_gives_linear_s_bits_and_holds_no_float_weight(torch, home):
+    source, x = torch.nn.Linear(48, 72).to(home), torch.randn(2, 5, 48)
+    layer = xpu.nn.Linear.from_float(source)
+    weight = xpu.reference.quantize_dynamic(source.weight.cpu())
+    expected = xpu.reference.linear(x, weight, source.bias.cpu())
+    assert torch.equal(layer(x.to(home)).cpu(), torch.from_numpy(expected))
+    held = {name: tensor.dtype for name, tensor in layer.state_dict().items()}
+    assert held == {"qweight": torch.int8, "scale": torch.float32, "bias": torch.float32}
+
+
+def test_a_state_dict_and_a_copy_give_the_same_model(torch, home):
+    saved, fresh = (xpu.nn.convert(two_layers(torch, home)) for _ in range(2))
+    torch.save(saved.state_dict(), file := io.BytesIO())
+    fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    x = torch.randn(3, 48, device=home)
+    assert torch.equal(fresh(x), saved(x))
+    assert torch.equal(copy.deepcopy(saved)(x), saved(x))
+
+
+def test_a_model_on_the_meta_device_takes_a_state_dict(torch, home):
+    saved, empty = (xpu.nn.convert(two_layers(torch, where)) for where in (home, "meta"))
+    empty.load_state_dict(saved.state_dict(), assign=True)
+    x = torch.randn(3, 48, device=home)
+    assert torch.equal(empty(x), saved(x))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_a_cast_moves_the_scale_but_never_changes_it(torch, home, dtype):
+    layer, dtype = xpu.nn.Linear.from_float(torch.nn.Linear(48, 72)), getattr(torch, dtype)
+    scale = layer.scale.clone()
+    layer.to(home, dtype).type(dtype)
+    assert (layer.qweight.dtype, layer.bias.dtype) == (torch.int8, dtype)
+    assert torch.equal(layer.scale, scale.to(home))
+    assert layer(torch.ones(48, dtype=dtype, device=home)).dtype == dtype
+
+
+def test_compile_takes_a_whole_graph(torch, home):
+    model = xpu.nn.convert(two_layers(torch, home))
+    compiled = torch.compile(
+        model, fullgraph=True, backend="inductor" if home == "cuda" else "aot_eager"
+    )
+    for rows in (3, 5, 20):
+        x = torch.randn(rows, 48, device=home, requires_grad=rows == 5)
+        assert torch.equal(compiled(x), model(x))
+
+
+def test_a_backward_pass_says_that_it_is_for_inference(torch, home):
+    model = xpu.nn.convert(two_layers(torch, home))
+    y = model(torch.randn(3, 48, device=home, requires_grad=True))
+    with pytest.raises(RuntimeError, match="for inference"):
+        y.sum().backward()
+
+
+def test_convert_leaves_and_logs_what_it_must(torch, cpu, caplog):
+    class Special(torch.nn.Linear):
+        pass
+
+    names = "plain", "lm_head", "my_lm_head", "tied"
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(8, 8) for name in names})
+    model.update({"special": Special(8, 8), "words": torch.nn.Embedding(8, 8)})
+    model["encoder"] = torch.nn.TransformerEncoderLayer(8, 2, 16)
+    model["tied"].weight = model["words"].weight
+    with caplog.at_level(logging.INFO, "xpu.nn"):
+        assert xpu.nn.convert(model) is model
+    converted = [name for name, each in model.named_modules() if isinstance(each, xpu.nn.Linear)]
+    assert converted == ["plain", "my_lm_head"]
+    assert [message.split()[0] for message in caplog.messages] == [
+        *("lm_head", "tied", "special"),
+        *("encoder.self_attn.out_proj", "encoder.linear1", "encoder.linear2"),
+    ]
+
+
+def test_convert_of_a_bare_layer_names_from_float(torch):
+    with pytest.raises(TypeError, match="from_float"):
+        xpu.nn.convert(torch.nn.Linear(2, 2))

@@ -1,0 +1,27 @@
+"""What `xpu verify` prints. Users compare these digests between machines and releases."""
+
+from xpu.verification import runner
+
+DIGESTS = {
+    "quantize": "8c0c3784d58c9a9e",
+    "dequantize": "4bd35c0807803f6f",
+    "quantize_dynamic": "bbd33ab18bcbe5e1",
+    "dot": "27a7727a60b9d0ad",
+    "dot2add": "821f742397222d91",
+    "cumsum": "c2a11be7bb555d45",
+    "pack": "131eebb3dc34d58a",
+    "unpack": "c237bf841cddfb0c",
+    "dot_acc": "91234e76250c9c2d",
+    "asarray": "bda4fcda77d5e646",
+    "matmul": "2ff620df588d78d7",
+    "linear": "4dc84190f37c9c7a",
+    "search": "95a1e1d635cbab1c",
+}
+
+
+def check_digest(op, device):
+    """Run an op's fixed cases on this one variant."""
+    outcome = runner.Outcome(op, "any", device)
+    for case in runner.CASES[op]():
+        outcome.add(runner.attempt(op, [outcome], case)[0])
+    assert (outcome.fault, outcome.digest) == (None, DIGESTS[op])
