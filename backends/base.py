@@ -105,6 +105,7 @@ class Hardware(ABC):
 
     facts: Facts
     compiler: Compiler
+    share_alignment = 16  # of host memory, for `share` to use it without a copy
 
     def enter(self) -> Any:
         """Make the device current in this thread. The result goes to `leave`."""

@@ -11,6 +11,7 @@ import torch
 import xpu
 from benchmarks.on_gpu import bits, normal
 from benchmarks.work import Run, Work, assert_bits, on_host
+from xpu.dtypes import CODES
 
 INT_MM, BFLOAT16 = "torch._int_mm", "bfloat16"
 
@@ -40,7 +41,7 @@ def _square(side: int) -> Work:
     tuned = torch.compile(
         lambda x, y: torch._int_mm(x, y), mode="max-autotune-no-cudagraphs", dynamic=False
     )
-    peers = {
+    peers: dict[str, Run] = {
         INT_MM: partial(torch._int_mm, a, b.T),
         "Triton": triton_matmul.fastest(a, b),
         "max-autotune": partial(tuned, a, b.T),
@@ -133,7 +134,7 @@ def _cpu_linear(m: int) -> Work:
 
 
 def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
-    for side, first, second in itertools.product((1024, 4096), *[("int8", "uint8")] * 2):
+    for side, first, second in itertools.product((1024, 4096), CODES, CODES):
         dtypes = getattr(torch, first), getattr(torch, second)
         yield f"matmul {side}^3, {first} by {second}", partial(_cpu_matmul, side, *dtypes)
     for m in (1, 256):

@@ -44,7 +44,7 @@ def assert_bits(got: Any, expected: Any) -> None:
 
 
 def arrays_in(*values: Any) -> list[Any]:
-    parts = []
+    parts: list[Any] = []
     for value in values:
         if isinstance(value, xpu.Quantized):
             value = value.values, value.scale, value.zero_point

@@ -136,6 +136,8 @@ class OpenCLHardware(Hardware):
     def __init__(self, device: Any) -> None:
         self.facts = _facts(device)
         self.compiler = OpenCLCompiler(device, self.facts)
+        if not self.facts.driver.startswith("PoCL"):
+            self.share_alignment = 128  # Intel's runtime wants that of OpenCL's widest type.
         self._addresses = itertools.count(1 << 64, 1 << 64)
 
     @functools.cached_property

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import xpu
 from tests.support.compare import assert_same, check, checks
 from tests.support.layouts import any_layout, seeds
-from xpu.dtypes import FLOATS
+from xpu.dtypes import FLOATS, to_numpy
 from xpu.ops import linear
 from xpu.verification.inputs import floats, groups, integers, moderate, scales
 
@@ -23,8 +23,7 @@ BIAS = moderate((72,), 2)
     seed=seeds,
 )
 def test_any_shape_layout_and_dtype(best, data, rows, n, k, dtype, seed):
-    x = data.draw(any_layout(floats((*rows, k), dtype, seed)))
-    x[~np.isfinite(x.astype(np.float32))] = 1
+    x = data.draw(any_layout(moderate((*rows, k), seed).astype(to_numpy(dtype))))
     weight = xpu.Quantized(
         data.draw(any_layout(integers((n, k), "int8", seed))), scales((n, 1), seed)
     )

@@ -39,11 +39,10 @@ class Kind(ABC):
         """Note that xpu has written to the array."""
 
 
-class StreamKind(Kind):
-    """A library with a current stream and an allocator that is ordered by it.
+class ReplayKind(Kind):
+    """A library whose arrays are quick to tell apart and to make, so that calls can be replayed."""
 
-    Calls on its device arrays run on that stream and do not wait, and they can be replayed.
-    """
+    alignment = 64  # New arrays have it, and no choice of a kernel looks at more of an address.
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
@@ -56,12 +55,19 @@ class StreamKind(Kind):
     def maker(self, model: Any, shape: Shape, dtype: str, order: Shape) -> Callable[[], Any]:
         """A function that allocates such an array on the device of `model`."""
 
+    def empty(self, model: Memory, device: Device, shape: Shape, dtype: str, order: Shape) -> View:
+        return self.read("the result", self.maker(model.array, shape, dtype, order)())
+
+
+class StreamKind(ReplayKind):
+    """A library with a current stream and an allocator that is ordered by it.
+
+    Calls on its device arrays run on that stream and do not wait.
+    """
+
     @abstractmethod
     def stream_getter(self, model: Any) -> Callable[[], int]:
         """A function that gives the current stream on the device of `model`."""
-
-    def empty(self, model: Memory, device: Device, shape: Shape, dtype: str, order: Shape) -> View:
-        return self.read("the result", self.maker(model.array, shape, dtype, order)())
 
     def stream(self, memory: Memory) -> int | None:
         return self.stream_getter(memory.array)()

@@ -46,7 +46,11 @@ class TorchKind(StreamKind):
         torch.autograd.graph.increment_version(array)
 
     def signature(self, array: Any) -> Hashable:
-        if not array.is_cuda or array.layout is not torch.strided or array.is_nested:
+        if (
+            not (array.is_cuda or array.is_cpu)
+            or array.layout is not torch.strided
+            or array.is_nested
+        ):
             return None
         tracked = array.requires_grad and torch.is_grad_enabled()
         return array.dtype, array.shape, array.stride(), array.get_device(), array.is_neg(), tracked

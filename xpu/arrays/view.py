@@ -156,6 +156,10 @@ class _Exposed:
         }
 
 
+def bytes_at(address: int, size: int, owner: Any, writable: bool) -> NDArray[np.uint8]:
+    return View(Memory(address, owner, writable=writable), 0, (size,), (1,), "uint8").raw()
+
+
 def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Shape:
     """The strides of an array without gaps whose axes lie in `order`, outermost first."""
     strides = [0] * len(shape)

@@ -12,7 +12,7 @@ from xpu.arrays.kind import Kind, StreamKind
 from xpu.arrays.numpy_kind import NUMPY
 from xpu.arrays.view import Memory, Shape, View
 from xpu.backends.base import Boxes, Facts, Function, Queue, Shape3
-from xpu.runtime import choice, replay, sharing
+from xpu.runtime import choice, plans, sharing
 from xpu.runtime.device import Device, Site
 from xpu.runtime.spaces import Space, Work, pieces
 
@@ -57,7 +57,7 @@ class Call:
         self._on_callers_stream = bool(self._residents) and isinstance(self._kind, StreamKind)
         self._waits = not self._on_callers_stream
         self._held: list[View] = []
-        self._recording = replay.recording()
+        self._recording = plans.claim_recording()
 
     @property
     def on_numpy(self) -> bool:
@@ -107,11 +107,17 @@ class Call:
         try:
             if self._waits:
                 self.queue.wait()
-            elif error is None and self._recording is not None:
-                assert isinstance(self._kind, StreamKind)
-                self._recording.close(self.site.hardware, self._kind, self._model, self._operands)
+            if error is None and self._recording is not None and self._is_repeatable:
+                self._recording.close(self.site, self._model, self._operands)
         finally:
             self.site.hardware.leave(self._previous)
+
+    @property
+    def _is_repeatable(self) -> bool:
+        if self._residents or not self._model.kind:
+            return not self._waits
+        in_place = self.on_simd and self.device._uses_host_memory
+        return in_place and self.site.hardware.share_alignment <= plans.ALIGNMENT
 
     def empty(self, shape: Shape, dtype: str, order: Shape | None = None) -> View:
         """A new result, with its axes in `order`, outermost first."""
@@ -119,7 +125,7 @@ class Call:
         view = self._kind.empty(self._model, self.device, shape, dtype, order)
         self._held.append(view)
         if self._recording is not None:
-            self._recording.allocations.append((view.memory, shape, dtype, order))
+            self._recording.allocations.append((view, order))
         return view
 
     def scratch(self, shape: Shape, dtype: str, order: Shape) -> View:
@@ -215,6 +221,7 @@ class Call:
     ) -> None:
         handles = [a.handle if isinstance(a, Memory) else a for a in arguments]
         relaunch = self.queue.launch(function, grid, block, handles)
-        if self._recording is not None and relaunch is not None:
-            memories = [a for a in arguments if isinstance(a, Memory)]
-            self._recording.launches.append((relaunch, memories))
+        if self._recording is not None:
+            self._recording.launches.append(
+                plans.Launch(function, grid, block, arguments, relaunch)
+            )

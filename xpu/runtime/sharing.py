@@ -6,16 +6,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from xpu.arrays.numpy_kind import host_empty
-from xpu.arrays.view import Memory, View
+from xpu.arrays.view import Memory, View, bytes_at
 from xpu.backends.base import Hardware, Queue
 from xpu.runtime.spaces import Space, Work, pieces
 
 PIECE = 1 << 26  # elements; short enough for Ctrl-C to be prompt
 COPIED_PIECE = 1 << 20
-
-# Intel's runtime copies host memory that does not start at a multiple of OpenCL's widest type.
-# Going back to such an address stays within the page.
-_ALIGNMENT = 128
 
 
 def _is_native(view: View) -> bool:
@@ -23,7 +19,9 @@ def _is_native(view: View) -> bool:
 
 
 def _widest(hardware: Hardware, operands: int) -> int:
-    return hardware.facts.max_allocation // operands - _ALIGNMENT  # spans may be joined
+    return (
+        hardware.facts.max_allocation // operands - hardware.share_alignment
+    )  # spans may be joined
 
 
 def can_share(hardware: Hardware, view: View, operands: int) -> bool:
@@ -82,7 +80,7 @@ def _share(
     """
     regions: list[tuple[int, int, list[int]]] = []
     for (low, high), k in sorted((views[k].span(), k) for k in hosted):
-        low -= low % _ALIGNMENT
+        low -= low % hardware.share_alignment  # This stays within the page.
         if regions and low < regions[-1][1]:
             first, last, members = regions[-1]
             regions[-1] = first, max(last, high), [*members, k]
@@ -93,8 +91,7 @@ def _share(
     for low, high, members in regions:
         writable = any(k in written for k in members)
         memory = Memory(low, [views[k].memory for k in members], writable=writable)
-        whole = View(Memory(low, memory.owner, writable=writable), 0, (high - low,), (1,), "uint8")
-        memory.handle = hardware.share(whole.raw(), writable)
+        memory.handle = hardware.share(bytes_at(low, high - low, memory.owner, writable), writable)
         for k in members:
             view = views[k]
             views[k] = View(memory, view.address - low, view.shape, view.strides, view.dtype)

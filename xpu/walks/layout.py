@@ -9,6 +9,7 @@ import numpy as np
 
 from xpu import dtypes
 from xpu.arrays.view import View, host_view
+from xpu.runtime import plans
 from xpu.runtime.call import Call
 from xpu.runtime.spaces import Space
 
@@ -43,6 +44,8 @@ def by_value(view: View) -> View:
     """A single host element as a kernel argument, so that nothing has to be uploaded."""
     if view.size != 1 or not view.on_host:
         return view
+    if view.memory.kind:
+        plans.note_value_read()
     value = view.numpy()
     with np.errstate(all="ignore"):
         word = value.astype(np.float32 if view.dtype in dtypes.FLOATS else np.int32)
