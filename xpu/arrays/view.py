@@ -133,7 +133,10 @@ class View:
         bits = np.dtype(f"u{self.itemsize}")
         if not self.size:
             return np.empty(self.shape, bits)
-        return np.asarray(_Exposed(self, bits.newbyteorder() if self.swapped else bits))
+        data, stored = (self.address, not self.memory.writable), bits
+        if self.swapped:
+            stored = bits.newbyteorder()
+        return np.asarray(_Exposed(self.memory, data, self.shape, self.strides, stored.str))
 
     def numpy(self) -> NDArray[Any]:
         """Host memory as a NumPy array: a view, unless its bytes have to be swapped."""
@@ -145,19 +148,21 @@ class View:
 
 
 class _Exposed:
-    def __init__(self, view: View, bits: np.dtype[Any]) -> None:
-        self.memory = view.memory
+    def __init__(
+        self, owner: Any, data: tuple[int, bool], shape: Shape, strides: Shape | None, typestr: str
+    ) -> None:
+        self.owner = owner
         self.__array_interface__ = {
             "version": 3,
-            "data": (view.address, not view.memory.writable),
-            "shape": view.shape,
-            "strides": view.strides,
-            "typestr": bits.str,
+            "data": data,
+            "shape": shape,
+            "strides": strides,
+            "typestr": typestr,
         }
 
 
 def bytes_at(address: int, size: int, owner: Any, writable: bool) -> NDArray[np.uint8]:
-    return View(Memory(address, owner, writable=writable), 0, (size,), (1,), "uint8").raw()
+    return np.asarray(_Exposed(owner, (address, not writable), (size,), None, "|u1"))
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Shape:

@@ -9,7 +9,8 @@ from xpu.walks.layout import power_of_two_above
 _GROUP = 256
 _SLAB_RUN = 32
 _PANEL = 64
-_PACKED_BYTES = 512 << 10  # for each core: half of a small L2
+_PACKED_BYTES = 512 << 10  # for each task: half of a small L2
+_ROOM_BYTES = 64 << 20  # for all tasks together
 _SMALLEST_TASK = 1 << 20  # products; fewer are not worth waking a core for
 _TASKS_PER_CORE = 4
 
@@ -65,8 +66,8 @@ def _on_cpu(placer: Placer, product: Product) -> None:
     across = product.views[B].strides[DEPTH] != 1 and depth > 1
     worth = max(batches * max(rows, FEW_ROWS) * _visited(product) * depth // _SMALLEST_TASK, 1)
     cores = min(call.facts.units, worth)
+    tasks = min(cores * _TASKS_PER_CORE, worth, _tile_count(product, FEW_ROWS, _PANEL))
     if rows <= FEW_ROWS and not across:
-        tasks = min(cores * _TASKS_PER_CORE, worth, _tile_count(product, rows, _PANEL))
         launch(call, "cpu/few_rows.c", product, defines, tasks, 1)
         return
 
@@ -78,7 +79,7 @@ def _on_cpu(placer: Placer, product: Product) -> None:
         return pieces_in(blocks * parts, cores) * (pieces_in(rows, parts) + 32)
 
     parts = min(range(1, cores + 1), key=cost)
-    cores = min(cores, blocks * parts)
-    room = placer.room("packed", (cores, panels * panel_bytes), "uint8")
+    tasks = min(tasks, blocks * parts, max(_ROOM_BYTES // (panels * panel_bytes), cores))
+    room = placer.room("packed", (tasks, panels * panel_bytes), "uint8")
     defines.update(PANELS=panels, ACROSS=int(across))
-    launch(call, "cpu/panels.c", product, defines, cores, 1, spare=room.memory, parts=parts)
+    launch(call, "cpu/panels.c", product, defines, tasks, 1, spare=room.memory, parts=parts)

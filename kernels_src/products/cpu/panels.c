@@ -1,6 +1,6 @@
 /* A product on a CPU, with a tile of TILE_ROWS by STRIP sums in registers.
  *
- * A task packs PANELS panels of b into its core's own room, small enough for L2, and takes its share
+ * A task packs PANELS panels of b into a room of its own, small enough for L2, and takes its share
  * of the rows past them. In a packed strip, each lane holds four bytes of one column, so four bytes of
  * a row are broadcast straight from a. Along the depth b's bytes lie side by side, or if ACROSS, those
  * of neighbouring columns do.
@@ -76,17 +76,19 @@ XPU_FN uint32_t last_word(Bytes p, uint32_t count) {
     UNROLLED for (int v = 0; v < VECTORS; v++) tile[r][v] = dots(tile[r][v], broadcast, strip[v]); \
   }
 
+/* Meanwhile it prefetches three rows from `next` on. */
 XPU_FN void multiply(Sums* sums, uint32_t first, Bytes* rows, const uint32_t* excess, Packed strip,
-                     uint32_t depth) {
+                     uint32_t depth, Bytes next) {
   Vector tile[TILE_ROWS][VECTORS];
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
     UNROLLED for (int v = 0; v < VECTORS; v++) tile[r][v] = (Vector)(0 - excess[r]);
   }
   uint64_t k = 0;
-  for (; k + 4 <= depth; k += 4, strip += VECTORS) {
-    UNROLLED for (int v = 0; v < STRIP / 16; v++) ask_for((Bytes)strip + 1024 + 64 * v);
-    ADD_WORDS(*(XPU_GLOBAL LooseWord*)(rows[r] + k))
+  for (; k + 16 <= depth; k += 16, next += 48) {
+    ask_for(next);
+    UNROLLED for (int i = 0; i < 16; i += 4, strip += VECTORS) ADD_WORDS(*(XPU_GLOBAL LooseWord*)(rows[r] + k + i))
   }
+  for (; k + 4 <= depth; k += 4, strip += VECTORS) ADD_WORDS(*(XPU_GLOBAL LooseWord*)(rows[r] + k))
   if (k < depth) ADD_WORDS(last_word(rows[r] + k, depth - k))
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r].vectors[first + v] = tile[r][v];
@@ -109,7 +111,8 @@ XPU_FN void run_task(const Product* p, Packed packed, Spot corner, uint32_t end)
     for (uint32_t i = 0; i * PANEL < columns; i++) {
       Sums sums[TILE_ROWS];
       for (uint32_t across = 0; across < panels[i].inside; across += STRIP)
-        multiply(sums, across / LANES, rows, excess, lanes_of(packed, i * PANEL + across, depth), depth);
+        multiply(sums, across / LANES, rows, excess, lanes_of(packed, i * PANEL + across, depth), depth,
+                 row_address(p, A, corner.batch, top + TILE_ROWS + i % 2 * 3));
       for (uint32_t r = 0; r < least(TILE_ROWS, end - top); r++)
         finish_row(p, &panels[i], corner.batch, top + r, &sums[r]);
     }

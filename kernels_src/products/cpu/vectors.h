@@ -68,7 +68,7 @@ XPU_FN Vector load_some(Bytes p, uint32_t count) {
 
 XPU_FN void ask_for(Bytes p) {
 #if VNNI || AVX2
-  __asm__ volatile("prefetcht0 (%0)" :: "r"(p));
+  __asm__ volatile("prefetcht0 %0" :: "m"(*p));
 #endif
 }
 
