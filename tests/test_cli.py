@@ -4,8 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 import xpu
-from tests.conformance.test_fixed_cases import DIGESTS
 from tests.support import programs
+from tests.support.digests import DIGESTS
 from xpu import dispatch
 from xpu.cli import app
 from xpu.verification import cases

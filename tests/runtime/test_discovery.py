@@ -86,7 +86,7 @@ def test_xpu_device_moves_numpy_arrays_only(cpu, torch, monkeypatch):
 def test_xpu_disable_masks_features(cpu):
     code = "print(*sorted(xpu.asarray([1.0], device='cpu').device.features))"
     left = output_of(code, XPU_DISABLE="SIMD, dp4a").split()
-    assert set(left) == cpu.features - {"simd"}
+    assert set(left) == cpu.features - {"simd", "vnni", "avx2"}
 
 
 def test_a_misspelt_feature_is_refused(monkeypatch):

@@ -34,4 +34,5 @@ def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
     code = "import xpu; print(xpu.quantize([2.5, -300], device='cpu'))"
     started = [programs.start("-c", code, XPU_CACHE_DIR=tmp_path) for _ in range(8)]
     assert {programs.finish(each).stdout for each in started} == {"[   2 -128]\n"}
-    assert [entry.suffix for entry in tmp_path.iterdir()] == [".bin"] * 2  # the check and the op
+    checks = 1 + len(cpu.features & {"vnni", "avx2"})
+    assert [entry.suffix for entry in tmp_path.iterdir()] == [".bin"] * (checks + 1)
