@@ -44,6 +44,7 @@ XPU_FN Vector column_dots(const Product* p, Spot spot, int64_t ahead) {
 }
 
 XPU_IMPL_SIZED_KERNEL(1) product(PRODUCT_PARAMETERS) {
+  allow_assembly();
   const Product p = PRODUCT;
   const uint64_t panels = pieces_in(columns_to_visit(&shape), PANEL), count = shape.batches * panels;
   const uint64_t begin = count * xpu_group_id(0) / xpu_num_groups(0);

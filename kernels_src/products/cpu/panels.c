@@ -120,6 +120,7 @@ XPU_FN void run_task(const Product* p, Packed packed, Spot corner, uint32_t end)
 }
 
 XPU_IMPL_SIZED_KERNEL(1) product(PRODUCT_PARAMETERS) {
+  allow_assembly();
   const Product p = PRODUCT;
   Packed packed = (Packed)(spare + (uint64_t)xpu_group_id(0) * PANELS * PANEL * pieces_in(shape.depth, 64) * 64);
   const uint32_t share = pieces_in(shape.rows, shape.parts * TILE_ROWS) * TILE_ROWS;

@@ -18,6 +18,18 @@ typedef uint32_t __attribute__((aligned(1))) LooseWord;
  * adds to each sum what a column of flipped zeros would give. */
 #define FLIP (VNNI && SIGNED1 == SIGNED2 ? 0x80808080u : 0u)
 
+/* Every kernel here calls this. PoCL 4 to 6 look for calls to these two functions, and where one of
+ * them does not exist, they take inline assembly for a call to it and abort the process. */
+#if defined(XPU_IMPL_POCL_4_TO_6) && (VNNI || AVX2)
+#define STAND_IN(name) \
+  __attribute__((weak, noinline)) void* name(size_t size, size_t alignment, size_t extra) { return 0; }
+STAND_IN(__pocl_local_mem_alloca)
+STAND_IN(__pocl_work_group_alloca)
+XPU_FN void allow_assembly(void) { __pocl_local_mem_alloca(4, 4, 0), __pocl_work_group_alloca(4, 4, 0); }
+#else
+XPU_FN void allow_assembly(void) {}
+#endif
+
 #if VNNI
 XPU_FN Vector dots(Vector sums, Vector a, Vector flipped_b) {
   Vector u = SIGNED1 ? flipped_b : a, s = SIGNED1 ? a : flipped_b;
