@@ -7,6 +7,7 @@ from xpu import reference
 from xpu.arrays.array import Array
 from xpu.custom.kernel import Kernel, get_include
 from xpu.errors import Error
+from xpu.files.saved import load, save
 from xpu.ops.cumsum import cumsum
 from xpu.ops.dot_acc import dot_acc
 from xpu.ops.dynamic import quantize_dynamic
@@ -38,11 +39,13 @@ __all__ = [
     "dot_acc",
     "get_include",
     "linear",
+    "load",
     "matmul",
     "pack",
     "quantize",
     "quantize_dynamic",
     "reference",
+    "save",
     "search",
     "unpack",
 ]

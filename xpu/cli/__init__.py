@@ -4,25 +4,26 @@ import sys
 
 import typer
 
-from xpu.cli.devices import devices
-from xpu.cli.verify import verify
+from xpu.cli import devices, quantize, search, verify
 from xpu.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-app.command()(devices)
-app.command()(verify)
+for command in (devices.devices, verify.verify, quantize.quantize, search.search):
+    app.command()(command)
 
 
 @app.callback(invoke_without_command=True)
 def _default(context: typer.Context) -> None:
     """int8 compute that gives the same bits on every device. With no command, lists the devices."""
     if context.invoked_subcommand is None:
-        devices()
+        devices.devices()
 
 
 def main() -> None:
     try:
         app(prog_name="xpu")
-    except (Error, ValueError) as error:
-        print(f"xpu: {error}", file=sys.stderr)
+    except (Error, ValueError, TypeError, OSError) as error:
+        is_system = isinstance(error, OSError) and error.filename
+        cause = f"{error.filename}: {error.strerror}" if is_system else error  # type: ignore[union-attr]
+        print(f"xpu: {cause}", file=sys.stderr)
         sys.exit(2)

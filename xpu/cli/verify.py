@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 
+from xpu.cli import options
 from xpu.dtypes import CODES
 from xpu.runtime import choice, discovery
 from xpu.runtime.device import NUMPY_DEVICE, Device
@@ -58,7 +58,7 @@ def verify(
 
 def _run(devices: list[Device], exhaustive: bool) -> list[Outcome]:
     outcomes = []
-    with Progress(console=Console(stderr=True), transient=True) as progress:
+    with options.progress() as progress:
         for op, cases in CASES.items():
             task = progress.add_task(op, total=len(list(cases())))
             outcomes += runner.check(op, devices, partial(progress.advance, task))

@@ -11,12 +11,6 @@
 enum { EMPTY, TOTAL, RESULT };
 enum { POST_WORDS = sizeof(Sum) / 4 };
 
-/* Lanes read this many posts each. A result takes a round trip to memory to move on by one window,
- * so a narrow window would cap the speed. */
-#ifndef WINDOW
-#define WINDOW 4
-#endif
-
 typedef volatile uint64_t* Posts;
 typedef union { Sum sum; uint32_t word[POST_WORDS]; } Words;
 
@@ -41,30 +35,20 @@ XPU_FN uint32_t read_post(Posts posts, int32_t block, Sum* sum) {
 /* Called by one whole lane group. */
 XPU_FN Sum look_back(xpu_lane_group g, Posts posts, int32_t block, Sum total) {
   if (g.id == 0) post(posts, block, TOTAL, total);
-  Sum sums[WINDOW];
-  int32_t start; /* where in the window the nearest result is */
-  do {
-    uint32_t kinds[WINDOW];
-    UNROLLED for (int i = 0; i < WINDOW; i++)
-      kinds[i] = read_post(posts, block - 32 * (WINDOW - i) + (int32_t)g.id, &sums[i]);
-    start = -1;
-    UNROLLED for (int i = 0; i < WINDOW; i++) {
-      uint32_t results = xpu_ballot(g, XPU_ALL_LANES, kinds[i] == RESULT);
-      uint32_t gaps = xpu_ballot(g, XPU_ALL_LANES, kinds[i] == EMPTY);
-      if (results | gaps) start = results > gaps ? 32 * i + xpu_impl_highest(results) : -1;
-    }
-  } while (start < 0);
+  Sum term;
+  uint32_t results, gaps;
+  do { /* until, of the 32 blocks before, one has a result and none after it is empty */
+    uint32_t kind = read_post(posts, block - 32 + (int32_t)g.id, &term);
+    results = xpu_ballot(g, XPU_ALL_LANES, kind == RESULT);
+    gaps = xpu_ballot(g, XPU_ALL_LANES, kind == EMPTY);
+  } while (results <= gaps);
 
   Sum carry = NOTHING;
-  UNROLLED for (int i = 0; i < WINDOW; i++) {
-    if (start >= 32 * (i + 1)) continue;
-    Sum term = 32 * i + (int32_t)g.id < start ? NOTHING : sums[i];
-    if (IS_FLOAT) {
-      UNROLLED for (int lane = 0; lane < 32; lane++)
-        ADD(carry, LANE(shuffle)(g, XPU_ALL_LANES, lane, term));
-    } else {
-      carry += LANE(lane_sum)(g, XPU_ALL_LANES, term);
-    }
+  if (g.id < xpu_impl_highest(results)) term = NOTHING;
+  if (IS_FLOAT) {
+    UNROLLED for (int lane = 0; lane < 32; lane++) ADD(carry, LANE(shuffle)(g, XPU_ALL_LANES, lane, term));
+  } else {
+    carry = LANE(lane_sum)(g, XPU_ALL_LANES, term);
   }
   ADD(total, carry);
   if (g.id == 0) post(posts, block, RESULT, total);

@@ -1,0 +1,174 @@
+"""`xpu quantize` and `xpu search`, on files as people save them."""
+
+import io
+import json
+import pickle
+import random
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import xpu
+from tests.support.compare import assert_same
+from xpu import cli
+from xpu.cli import quantize, search
+from xpu.dtypes import to_numpy
+from xpu.files import matrices
+from xpu.verification.inputs import integers
+
+BYTES = integers((50, 24), "uint8", 1)
+X = BYTES.astype(np.float32)  # Every float type holds these exactly.
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def vecs(rows, order="<"):
+    length = np.array(len(rows[0]), f"{order}i4").tobytes()
+    return b"".join(length + row.tobytes() for row in rows)
+
+
+def tensors(**arrays):
+    return safetensors.numpy.save(arrays)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, cpu):
+    """Runs a command in an empty folder, and gives its output, or its one line of error."""
+
+    def command(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["xpu", *arguments, "--device", cpu.id])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        out, err = capsys.readouterr()
+        assert (exit.value.code, len(err.splitlines())) == ((2, 1) if fails else (0, 0)), err
+        return err if fails else out
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(quantize, "_BLOCK", 500)
+    monkeypatch.setattr(search, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(search, "_QUERIES_AT_ONCE", 20)
+    return command
+
+
+GOOD = {
+    "a.npy": npy(X),
+    "half.npy": npy(X.astype("f2")),
+    "brain.npy": npy(X.astype(to_numpy("bfloat16"))),
+    "Fortran, big-endian.NPY": npy(np.asfortranarray(X, ">f8")),
+    "é ü.SafeTensors": tensors(any=X.astype(to_numpy("bfloat16"))),
+    "a.fvecs": vecs(X),
+    "big.FVECS": vecs(X.astype(">f4"), ">"),
+    "a.bvecs": vecs(BYTES),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_every_form_gives_the_same_file_and_results(run, tmp_path, name):
+    (tmp_path / name).write_bytes(GOOD[name])
+    assert "50 x 24" in run("quantize", name, "out.safetensors")
+    corpus = xpu.reference.quantize_dynamic(X)
+    assert_same(xpu.load("out.safetensors"), corpus)
+    lines = run("search", "out.safetensors", name, "-k", "3", "--json").splitlines()
+    found = [[json.loads(line)[key] for line in lines] for key in ("scores", "indices")]
+    assert_same((np.float32(found[0]), np.int64(found[1])), xpu.reference.search(X, corpus, 3))
+
+
+def test_a_single_vector_and_plain_codes_in_a_table(run, tmp_path):
+    (tmp_path / "base.bvecs").write_bytes(vecs(BYTES))
+    np.save("one.npy", BYTES[37])
+    table = run("search", "base.bvecs", "one.npy", "-k", "1", "--metric", "l2")
+    assert table.split() == ["query", "rank", "index", "score", "0", "1", "37", "0"]
+
+
+def test_quantize_reports_error_and_non_finite_rows_and_json_stays_valid(run):
+    np.save("x.npy", np.float32([[127, 0.5], [np.nan, 1], [0, 0], [1, np.inf]]))
+    report = run("quantize", "x.npy", "out.safetensors")
+    assert "Relative error: 0.39%" in report
+    assert "Non-finite rows: 2 (1, 3)" in report
+    first = run("search", "out.safetensors", "x.npy", "--json").splitlines()[0]
+    assert json.loads(first) == {"indices": [0, 2, 1, 3], "scores": [127**2, 0, None, None]}
+
+
+def test_one_of_several_tensors_is_chosen_by_name(run, tmp_path):
+    (tmp_path / "m.safetensors").write_bytes(tensors(a=X[:2], b=X))
+    assert "--tensor NAME from: 'a', 'b'" in run(
+        "quantize", "m.safetensors", "o.safetensors", fails=True
+    )
+    assert "50 x 24" in run("quantize", "m.safetensors", "o.safetensors", "--tensor", "b")
+    lines = run("search", "o.safetensors", "m.safetensors", "--tensor", "a", "--json")
+    assert len(lines.splitlines()) == 2
+
+
+BAD = {
+    "cut.npy": (npy(X)[:-9], "header promises more than it holds"),
+    "huge.npy": (
+        npy(X).replace(b"(50, 24), }" + b" " * 12, b"(50000000000000, 24), }"),
+        "promises",
+    ),
+    "cut.safetensors": (tensors(a=X)[:-9], "truncated"),
+    "huge.safetensors": (b"\xff" * 8 + b"{}", "truncated, or no safetensors"),
+    "cut.fvecs": (vecs(X)[:-9], "no whole number of rows of 24"),
+    "ragged.fvecs": (vecs([X[0, :3]]) + vecs([X[0, :7]]), "different dimensions"),
+    "empty.bvecs": (b"", "is empty"),
+    "pickle.npy": (pickle.dumps(X), "is a pickle"),
+    "pickle.safetensors": (pickle.dumps(X), "is a pickle"),
+    "objects.npy": (npy(np.array([{}], object)), "a pickle of Python objects"),
+    "torch.npy": (b"PK\x03\x04" + bytes(40), "zip from torch.save"),
+    "cube.npy": (npy(X[None]), "shape (1, 50, 24)"),
+    "ids.npy": (npy(X.astype(np.int64)), "holds int64"),
+    "ids.safetensors": (tensors(a=X.astype(np.int64)), "as I64"),
+    "a.csv": (b"1,2", "no .npy, .safetensors"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_file_gets_one_line_and_nothing_is_written(run, tmp_path, name):
+    (tmp_path / name).write_bytes(BAD[name][0])
+    error = run("quantize", name, "out.safetensors", fails=True)
+    assert name in error
+    assert BAD[name][1] in error
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_the_input_is_never_overwritten(run, tmp_path):
+    (tmp_path / "a.safetensors").write_bytes(tensors(a=X))
+    (tmp_path / "link.safetensors").symlink_to("a.safetensors")
+    assert "OUT is the input" in run("quantize", "a.safetensors", "link.safetensors", fails=True)
+    assert (tmp_path / "a.safetensors").read_bytes() == tensors(a=X)
+
+
+def test_files_that_do_not_belong_together(run):
+    for name, array in (("x.npy", X), ("codes.npy", BYTES), ("short.npy", BYTES[:, :5])):
+        np.save(name, array)
+    assert "5 dimensions and codes.npy has 24" in run(
+        "search", "codes.npy", "short.npy", fails=True
+    )
+    assert "xpu quantize x.npy" in run("search", "x.npy", "x.npy", fails=True)
+    assert "x.npy does not hold 8-bit" in run("search", "codes.npy", "x.npy", fails=True)
+    assert "none.npy: No such file" in run("search", "none.npy", "x.npy", fails=True)
+    assert "make the folder no" in run("quantize", "x.npy", "no/o.safetensors", fails=True)
+
+
+@pytest.mark.filterwarnings("ignore")  # NumPy's, about headers that only look old
+@pytest.mark.parametrize("name", ["a.npy", "a.fvecs", "a.bvecs", "saved.safetensors"])
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, name):
+    path, chance = tmp_path / name, random.Random(0)
+    xpu.save(path, xpu.reference.quantize_dynamic(X, block_size=8))
+    whole, refusals = GOOD.get(name) or path.read_bytes(), []
+    for _ in range(400):
+        data = bytearray(whole[: chance.choice([len(whole)] * 3 + [chance.randrange(len(whole))])])
+        for _ in range(chance.randrange(3) * bool(data)):
+            data[chance.randrange(min(len(data), 260))] = chance.choice(b'0129-,"()[]\x00\xff')
+        path.unlink()
+        path.write_bytes(data)
+        try:
+            assert len(matrices.read(path, None, "--tensor").shape) == 2
+        except ValueError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all(name in message and "\n" not in message for message in refusals)

@@ -1,0 +1,95 @@
+import errno
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import xpu
+from tests.support.compare import assert_same
+from xpu.files import saved
+from xpu.verification.inputs import groups, integers, moderate
+
+X = groups((25, 133), "float32", 1)
+FORMS = {
+    "rows": xpu.reference.quantize_dynamic(X),
+    "blocks": xpu.reference.quantize_dynamic(X, block_size=32, dtype="uint8"),
+    "transposed": xpu.reference.quantize_dynamic(X.T, per="column"),
+    "0-d": xpu.reference.quantize_dynamic(np.float32(np.nan), per="tensor"),
+    "empty": xpu.reference.quantize_dynamic(X[:0]),
+    "swapped halves": xpu.Quantized(integers((3, 5), "int8", 1), np.ones((3, 1), ">f2")),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "größe 1.safetensors"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_what_is_loaded_is_what_was_saved(path, form, monkeypatch):
+    monkeypatch.setattr(saved, "_PIECE", 100)
+    xpu.save(path, FORMS[form])
+    loaded = xpu.load(str(path))
+    assert_same(xpu.reference.dequantize(loaded), xpu.reference.dequantize(FORMS[form]))
+    assert_same(safetensors.numpy.load_file(path)["values"], FORMS[form].values)
+    assert loaded.block_size == FORMS[form].block_size
+
+
+def test_values_are_a_read_only_map_that_outlives_the_next_save(path):
+    xpu.save(path, FORMS["rows"])
+    loaded = xpu.load(path)
+    xpu.save(path, loaded[:3])
+    assert isinstance(loaded.values, np.memmap)
+    assert not loaded.values.flags.writeable
+    assert_same(loaded, FORMS["rows"])
+    assert len(xpu.load(path)) == 3
+
+
+def test_python_numbers_stay_symmetric(path):
+    corpus = xpu.Quantized(integers((30, 8), "int8", 1), 0.1, 0)
+    xpu.save(path, corpus)
+    query = moderate((8,), 1)
+    assert_same(*(xpu.reference.search(query, each, 3) for each in (xpu.load(path), corpus)))
+
+
+def test_device_arrays_are_saved(path, best):
+    xpu.save(path, xpu.asarray(FORMS["blocks"], device=best))
+    assert_same(xpu.load(path), FORMS["blocks"])
+
+
+def test_a_file_of_version_1_opens():
+    loaded = xpu.load(Path(__file__).with_name("version_1.safetensors"))
+    expected = np.float32([[-0.5, 0, 0, 1, 2], [4, 8, 16, 24, np.nan]])
+    assert_same(xpu.reference.dequantize(loaded), expected)
+
+
+def test_a_full_disk_leaves_the_old_file_and_nothing_else(path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="No space"):
+        xpu.save(path, FORMS["rows"])
+    assert [each.read_bytes() for each in path.parent.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({}, "not from xpu.save"),
+        ({**saved.metadata(), "xpu.version": "2"}, "version '2'.*upgrade xpu"),
+        (saved.metadata(), "damaged.*scale"),
+    ],
+)
+def test_other_files_are_refused(path, metadata, message):
+    safetensors.numpy.save_file({"values": np.zeros(3, np.int8)}, path, metadata)
+    with pytest.raises(ValueError, match=message):
+        xpu.load(path)
+
+
+def test_a_bare_array_is_refused(path):
+    with pytest.raises(TypeError, match="quantize_dynamic"):
+        xpu.save(path, X)

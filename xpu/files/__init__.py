@@ -1,0 +1,1 @@
+"""Files: what xpu saves, and the matrices that its commands read."""
