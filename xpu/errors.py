@@ -9,5 +9,13 @@ class DeviceError(Error):
     """A device is absent, unfit for the op, out of memory, or has failed."""
 
 
+class OutOfMemory(DeviceError, MemoryError):
+    """An array library has refused a result or scratch."""
+
+    @classmethod
+    def after(cls, refusal: BaseException) -> "OutOfMemory":
+        return cls(f"out of memory ({refusal}); free some arrays, or pass fewer rows at a time")
+
+
 class CompileError(Error):
     """A kernel did not compile."""

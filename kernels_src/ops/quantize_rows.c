@@ -35,6 +35,7 @@ WALK_KERNEL {
 }
 
 #else
+#include "turns.h"
 #include "walks/teams.h"
 
 XPU_FN int is_whole(int32_t column, int32_t length) {
@@ -67,9 +68,7 @@ XPU_FN void store_part(Bytes p, int32_t column, int32_t length, const Chunk* cod
 }
 
 WALK_KERNEL {
-#if __CUDA_ARCH__ >= 900 /* The matmul of a linear layer may set itself up while this runs. */
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  take_turn();
   TEAM_SCRATCH(firsts);
   TEAM_SCRATCH(seconds);
   Operands operands = OPERANDS;

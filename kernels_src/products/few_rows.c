@@ -8,8 +8,22 @@
 
 #define TILE_COLUMNS 32
 #define TEAM (GROUP / TILE_COLUMNS)
-#define AHEAD 4
 #include "products/slab.h"
+
+#define AHEAD (XPU_DOT4 == XPU_DOT4_SCALAR ? 3 : TILE_ROWS > 2 || GATHERED ? 4 : 8)
+
+/* A thread's next `count` chunks. All its loads from the column start before the first is used. */
+XPU_FN void add(int32_t* sums, const Product* p, Spot corner, XPU_GLOBAL const xpu_u32x4* column,
+                uint32_t first, int count) {
+  xpu_u32x4 held[AHEAD];
+  UNROLLED for (int i = 0; i < AHEAD; i++)
+    if (i < count) held[i] = column[first + i * TEAM];
+  UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
+    XPU_GLOBAL const xpu_u32x4* row = (XPU_GLOBAL const xpu_u32x4*)row_address(p, A, corner.batch, corner.row + r);
+    UNROLLED for (int i = 0; i < AHEAD; i++)
+      if (i < count) sums[r] = dot16(row[first + i * TEAM], held[i], sums[r]);
+  }
+}
 
 XPU_IMPL_SIZED_KERNEL(GROUP) product(PRODUCT_PARAMETERS) {
   XPU_SHARED uint32_t slab[TILE_ROWS * SLAB_PITCH], shares[TILE_ROWS][GROUP];
@@ -20,20 +34,11 @@ XPU_IMPL_SIZED_KERNEL(GROUP) product(PRODUCT_PARAMETERS) {
       &p, B, corner.batch, source_column(&p, corner) + self / TEAM);
 
   int32_t sums[TILE_ROWS] = {0};
-  for (uint32_t first = self % TEAM; first < chunks; first += AHEAD * TEAM) {
-    xpu_u32x4 held[AHEAD];
-    UNROLLED for (int i = 0; i < AHEAD; i++) {
-      const xpu_u32x4 zero = {0, 0, 0, 0};
-      held[i] = zero;
-      if (first + i * TEAM < chunks) held[i] = xpu_load_cg_u32x4(column + first + i * TEAM);
-    }
-    UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
-      XPU_GLOBAL const xpu_u32x4* row =
-          (XPU_GLOBAL const xpu_u32x4*)row_address(&p, A, corner.batch, corner.row + r);
-      UNROLLED for (int i = 0; i < AHEAD; i++)
-        sums[r] = dot16(row[least(first + i * TEAM, chunks - 1)], held[i], sums[r]);
-    }
-  }
+  uint32_t next = self % TEAM;
+  _Pragma("nounroll") for (; next + (AHEAD - 1) * TEAM < chunks; next += AHEAD * TEAM)
+    add(sums, &p, corner, column, next, AHEAD);
+  if (AHEAD > 3 && next + 2 * TEAM < chunks) add(sums, &p, corner, column, next, 3), next += 3 * TEAM;
+  _Pragma("nounroll") for (; next < chunks; next += TEAM) add(sums, &p, corner, column, next, 1);
 
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) shares[r][self] = sums[r];
   xpu_barrier();

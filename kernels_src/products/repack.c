@@ -4,6 +4,7 @@
  * side by side, and else single bytes.
  */
 #include "elements.h"
+#include "turns.h"
 
 #define ALONG 1
 #define ACROSS 2
@@ -40,6 +41,7 @@ XPU_FN uint32_t evens(uint32_t a, uint32_t b) { return (a & 0x00FF00FFu) | (b <<
 XPU_FN uint32_t odds(uint32_t a, uint32_t b) { return (a >> 8 & 0x00FF00FFu) | (b & 0xFF00FF00u); }
 
 XPU_IMPL_SIZED_KERNEL(GROUP) repack(Bytes to, Bytes from, const Source source) {
+  take_turn();
   const uint32_t self = xpu_local_id(0), tile = xpu_group_id(0) / source.tiles_along;
   /* Across the lines, 8 neighbouring threads read one sector, and 4 write two. */
   uint32_t along = LAYOUT == ALONG ? self % WIDE : self / 8 % WIDE;

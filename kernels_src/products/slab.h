@@ -12,7 +12,8 @@ XPU_FN void finish_slab(const Product* p, Spot corner, XPU_SHARED_PTR uint32_t* 
   const uint32_t self = xpu_local_id(0), across = self % TILE_COLUMNS;
   uint32_t source = source_column(p, corner) + across, inside = source < p->shape->columns;
   Terms of_column = column_terms(p, corner.batch, source);
-  rows = least(rows, p->shape->rows - least(corner.row, p->shape->rows));
+  const int32_t left = p->shape->rows - corner.row;
+  rows = left < 0 ? 0 : least(rows, left);
   for (uint32_t down = self / TILE_COLUMNS; down < rows; down += GROUP / TILE_COLUMNS) {
     XPU_SHARED_PTR uint32_t* cell = slab + down * SLAB_PITCH + across;
     uint32_t value = score(p, *cell, row_terms(p, corner.batch, corner.row + down), of_column);

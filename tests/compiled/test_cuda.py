@@ -7,6 +7,7 @@ import pytest
 from tests.compiled.nvidia import ARCHITECTURES, compile_all, disassemble
 from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
 from xpu import dispatch
+from xpu.products import hopper
 
 pytestmark = pytest.mark.parametrize("arch", ARCHITECTURES)
 
@@ -20,6 +21,16 @@ def test_every_kernel_compiles_without_local_memory(arch):
     kernels = kernels_to_compile(arch)
     stacks = compile_all(arch, *(kernel.source for kernel in kernels))
     assert [kernel for kernel, stack in zip(kernels, stacks, strict=True) if stack] == []
+
+
+def test_no_size_of_a_product_needs_local_memory(arch):
+    if arch == "sm_90":
+        file, sizes = "products/hopper/product.c", [{"RUN": run} for run in hopper.RUNS]
+    else:
+        file, sizes = "products/few_rows.c", [{"TILE_ROWS": rows} for rows in (1, 2, 8)]
+    kernel = next(k for k in every_kernel(arch) if k.file == file and k.defines["RUN"] > 1)
+    sized = (kernel._replace(defines={**kernel.defines, **size}).source for size in sizes)
+    assert set(compile_all(arch, *sized)) == {0}
 
 
 @pytest.mark.parametrize("file", ["ops/dot_words.c", "ops/dot_vectors.c"])

@@ -12,8 +12,8 @@ from xpu.walks.layout import VECTOR_BYTES
 
 RUNS = (32, 64, 128, 256)
 
-_WIDTHS = (8, 16, 32, 48, 64, 96, 112, 128, 160, 192, 208, 224, 256)
-_STEP = 128  # bytes of a line in one stage
+_WIDTHS = (16, 32, 48, 64, 96, 112, 128, 160, 192, 208, 224, 256)
+_STEP = 128  # bytes of a line in one copy
 _SHARED_BYTES = 227 << 10
 _CONSUMER_BYTES = 14 << 10  # its strips and terms
 _BARRIER_BYTES = 1 << 10
@@ -21,50 +21,56 @@ _MAX_STAGES = 32
 
 # Bytes in a clock: from L2 to all multiprocessors, into one of them, and out of one.
 _L2_RATE, _LOAD_RATE, _STORE_RATE = 5800, 48, 32
-_TILE_CLOCKS, _CLUSTER_CLOCKS, _STEP_CLOCKS = 800, 1000, 150
+_TILE_CLOCKS, _CLUSTER_CLOCKS, _STEP_CLOCKS = 800, 2000, 150
 
 
 class Tile(NamedTuple):
     rows: int
     columns: int
-    down: int = 1  # groups in a cluster, one above the other
-    across: int = 1
+    cluster: int = 1  # groups that share their columns, one above the other
 
     @property
     def consumers(self) -> int:
         return pieces_in(self.rows, 64)
 
+    @property
+    def lines(self) -> int:
+        return self.rows + self.columns
+
     def number_in(self, shape: Shape) -> int:
-        down = pieces_in(shape[ROWS], self.rows * self.down) * self.down
-        return shape[0] * down * pieces_in(shape[COLUMNS], self.columns * self.across) * self.across
+        down = pieces_in(shape[ROWS], self.rows * self.cluster) * self.cluster
+        return shape[0] * down * pieces_in(shape[COLUMNS], self.columns)
+
+    def steps(self, depth: int) -> int:
+        """In one stage. A small tile would spend most of a single step at the barriers."""
+        fitting = (n for n in (4, 2) if n * self.lines <= 384 and 4 * n * _STEP <= depth)
+        return next(fitting, 1) if self.cluster == 1 else 1
 
 
 def candidates(product: Product) -> Iterator[Tile]:
-    _, rows, columns, _ = product.shape
+    rows = product.shape[ROWS]
     heights = [height for height in (16, 32, 64) if rows <= height][:1] or [64, 128]
     widths = _WIDTHS if product.run == 1 else _WIDTHS[-1:]
     for height, width in itertools.product(heights, widths):
         yield Tile(height, width)
-        if rows > height and width % 16 == 0:
-            yield Tile(height, width, down=2)
-        if columns > width and height >= 64:
-            yield Tile(height, width, across=2)
+        if rows > height:
+            yield Tile(height, width, cluster=2)
 
 
 def _clocks(tile: Tile, product: Product, units: int) -> float:
     """A step takes as long as the slowest of the tensor cores, shared memory and the loads."""
-    count, lines = tile.number_in(product.shape), tile.rows + tile.columns
-    fetched = (tile.rows / tile.across + tile.columns / tile.down) * _STEP
+    count, depth = tile.number_in(product.shape), product.shape[-1]
+    fetched = (tile.rows + tile.columns / tile.cluster) * _STEP
     step = max(
         tile.consumers * 2 * tile.columns,
-        tile.consumers * (64 + tile.columns) + lines,
+        tile.consumers * (64 + tile.columns) + tile.lines,
         fetched * min(count, units) / _L2_RATE,
-        lines * _STEP / _LOAD_RATE,
+        tile.lines * _STEP / _LOAD_RATE,
         _STEP_CLOCKS,
     )
     stores = tile.rows * tile.columns * product.views[OUT].itemsize / product.run / _STORE_RATE
-    each = pieces_in(product.shape[-1], _STEP) * step + stores + _TILE_CLOCKS
-    return pieces_in(count, units) * each + _CLUSTER_CLOCKS * (tile.down * tile.across > 1)
+    each = pieces_in(depth, _STEP) * step + stores + _TILE_CLOCKS
+    return pieces_in(count, units) * each + _CLUSTER_CLOCKS * (tile.cluster > 1)
 
 
 def choose(product: Product, units: int) -> Tile:
@@ -73,26 +79,25 @@ def choose(product: Product, units: int) -> Tile:
 
 def run(call: Call, product: Product) -> None:
     tile = choose(product, call.facts.units)
-    stage_bytes = (tile.rows + tile.columns) * _STEP
+    steps = tile.steps(product.shape[-1])
+    stage_bytes = tile.lines * steps * _STEP
     other_bytes = tile.consumers * _CONSUMER_BYTES + _BARRIER_BYTES
     stages = min((_SHARED_BYTES - other_bytes) // stage_bytes, _MAX_STAGES)
     shared = stages * stage_bytes + other_bytes
     defines = {
         "TILE_ROWS": tile.rows,
         "TILE_COLUMNS": tile.columns,
-        "CLUSTER_DOWN": tile.down,
-        "CLUSTER_ACROSS": tile.across,
+        "CLUSTER": tile.cluster,
+        "STEPS": steps,
         "STAGES": stages,
-        "PREFETCHED": stages,
         "SHARED_BYTES": shared,
         "ALIGNED": int(_has_aligned_rows(product)),
     }
     boxes = (
-        _boxes(product, A, ROWS, tile.rows // tile.across),
-        _boxes(product, B, COLUMNS, tile.columns // tile.down),
+        _boxes(product, A, ROWS, tile.rows),
+        _boxes(product, B, COLUMNS, tile.columns // tile.cluster),
     )
-    cluster = tile.down * tile.across
-    groups = min(tile.number_in(product.shape), call.facts.units // cluster * cluster)
+    groups = min(tile.number_in(product.shape), call.facts.units // tile.cluster * tile.cluster)
     group = 128 * (tile.consumers + 1)
     launch(call, "hopper/product.c", product, defines, groups, group, boxes=boxes, shared=shared)
 

@@ -15,6 +15,7 @@ from xpu.walks.layout import VECTOR_BYTES
 
 _LINE_AXES = {A: (BATCH, ROWS, DEPTH), B: (BATCH, COLUMNS, DEPTH)}
 _OPERANDS = 7
+_LINE = 128  # bytes in a GPU's cache line. Long lines start at one, or each fetch would take two.
 _LONGEST_STRIDE = 1 << 40  # that a tensor map takes
 
 
@@ -93,7 +94,8 @@ class Placer:
 
     def _repacked(self, k: int, lines: View) -> View:
         batches, count, length = lines.shape
-        pitch = pieces_in(length, VECTOR_BYTES) * VECTOR_BYTES
+        padded = pieces_in(length, VECTOR_BYTES) * VECTOR_BYTES
+        pitch = padded if padded < 4 * _LINE else pieces_in(length, _LINE) * _LINE
         there = self.room(("padded", k), (batches, count, pitch), lines.dtype)
         kind = "ALONG" if lines.strides[2] == 1 else "ACROSS" if lines.strides[1] == 1 else "APART"
         starts = lines.narrowed(1 if kind == "ACROSS" else 2, 0, 1)
@@ -106,7 +108,7 @@ class Placer:
         defines["WORD_ALIGNED"] = int(starts.is_aligned(4))
         grid, arguments = (batches * down * along, 1, 1), [there.memory, lines.memory, source]
         self.call.launch("products/repack.c", "repack", defines, grid, (group, 1, 1), arguments)  # type: ignore[arg-type]
-        return there
+        return there.narrowed(2, 0, padded)
 
 
 def _is_codes(k: int, view: View) -> bool:

@@ -12,7 +12,8 @@ from xpu.arrays.kind import Kind, StreamKind
 from xpu.arrays.numpy_kind import NUMPY
 from xpu.arrays.view import Memory, Shape, View
 from xpu.backends.base import Boxes, Facts, Function, Queue, Shape3
-from xpu.runtime import choice, plans, sharing
+from xpu.errors import OutOfMemory
+from xpu.runtime import choice, plans, sharing, sources
 from xpu.runtime.device import Device, Site
 from xpu.runtime.spaces import Space, Work, pieces
 
@@ -102,12 +103,16 @@ class Call:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if self.on_numpy:
-            return
+        if not self.on_numpy:
+            self._finish(succeeded=error is None)
+        if isinstance(error, MemoryError) and not isinstance(error, OutOfMemory):
+            raise OutOfMemory.after(error) from error
+
+    def _finish(self, succeeded: bool) -> None:
         try:
             if self._waits:
                 self.queue.wait()
-            if error is None and self._recording is not None and self._is_repeatable:
+            if succeeded and self._recording is not None and self._is_repeatable:
                 self._recording.close(self.site, self._model, self._operands)
         finally:
             self.site.hardware.leave(self._previous)
@@ -209,7 +214,10 @@ class Call:
         shared: int = 0,
     ) -> None:
         """Launch one of xpu's kernels. Bytes are passed by value, and None is a null pointer."""
-        function = self.site.function(file, name, {**self.defines, **defines}, shared)
+        is_early = self.variant == "wgmma" and sources.takes_turns(file)
+        function = self.site.function(
+            file, name, {**self.defines, **defines}, shared if is_early else None
+        )
         self.launch_loaded(function, grid, block, arguments)
 
     def launch_loaded(

@@ -28,16 +28,16 @@ class Site:
         self._lock = threading.Lock()
 
     def function(
-        self, file: str, name: str, defines: Mapping[str, int | str], shared: int = 0
+        self, file: str, name: str, defines: Mapping[str, int | str], shared: int | None = None
     ) -> Function:
         """A kernel of xpu's own, compiled and loaded once. `shared` makes it a specialised one."""
-        key = file, name, *defines.items()
+        key = file, name, shared, *defines.items()
         if key not in self._functions:
             with self._lock:
                 if key not in self._functions:
                     binary = cache.compiled(self.hardware.compiler, sources.assemble(file, defines))
                     function = self.hardware.load(binary, name)
-                    if shared:
+                    if shared is not None:
                         function = self.hardware.specialised(function, shared)
                     self._functions[key] = function
         return self._functions[key]

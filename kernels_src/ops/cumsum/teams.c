@@ -84,6 +84,12 @@ XPU_FN Sum scan_band(Sums* v) {
   return totals[0];
 }
 
+/* Unless told that one group is enough, NVIDIA's compiler spills 64-bit sums to fit a second. */
+#if defined(XPU_IMPL_CUDA) && SUM_SIZE == 8 && __CUDA_ARCH__ == 800
+#undef XPU_IMPL_SIZED_KERNEL
+#define XPU_IMPL_SIZED_KERNEL(size) XPU_KERNEL __launch_bounds__(size, 1)
+#endif
+
 WALK_KERNEL {
   XPU_SHARED Sum totals[BANDS > 1 ? GROUP / BAND : 1];
   Operands operands = OPERANDS;

@@ -49,14 +49,6 @@ XPU_FN void start_copy(uint32_t to, uint32_t barrier, const TensorMap& map, uint
 
 XPU_FN void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
 
-/* Into L2, which every writer goes through, so it is safe even before await_previous_kernel. */
-XPU_FN void prefetch_box(const TensorMap& map, uint3 at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-               :: "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z));
-}
-
-XPU_FN void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-
 template <int count> XPU_FN void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(count));
 }

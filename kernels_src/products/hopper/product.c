@@ -1,21 +1,22 @@
 /* A product on Hopper's tensor cores. xpu/products/hopper.py chooses the sizes.
  *
  * Each multiprocessor has one group, which stays and takes tile after tile. One thread, the producer,
- * has TMA copy 128 bytes of each row and column into a ring of STAGES, with zeros past the edges. One
- * or two warpgroups, the consumers, multiply 64 rows each. While they store a tile, the ring fills
- * for the next. Two groups may form a cluster, one above or beside the other: each then loads half of
- * the operand that they share, for both.
+ * has TMA copy STEPS times 128 bytes of each row and column into a ring of STAGES, with zeros past
+ * the edges. One or two warpgroups, the consumers, multiply 64 rows each. While they store a tile,
+ * the ring fills for the next. With a CLUSTER of 2, two groups take tiles one above the other, and
+ * each loads half of the columns for both.
  */
 #include "products/product.h"
 #include "products/hopper/pipeline.h"
 #include "products/hopper/results.h"
 #include "products/hopper/wgmma.h"
+#include "turns.h"
 
-enum { STEP = 128, CONSUMERS = (TILE_ROWS + 63) / 64, CLUSTER = CLUSTER_DOWN * CLUSTER_ACROSS };
+enum { STEP = 128, CONSUMERS = (TILE_ROWS + 63) / 64 };
 
 /* With fewer than 64 rows, wgmma reads on into the columns. Those sums are never stored. */
 struct Shared {
-  struct { uint8_t rows[TILE_ROWS][STEP], columns[TILE_COLUMNS][STEP]; } stages[STAGES];
+  struct { uint8_t rows[STEPS][TILE_ROWS][STEP], columns[STEPS][TILE_COLUMNS][STEP]; } stages[STAGES];
   uint8_t strips[4 * CONSUMERS][16 * STRIP_PITCH];
   Terms terms[CONSUMERS][2][256]; /* Tiles take turns, so one barrier for each is enough. */
   uint64_t full[STAGES], empty[STAGES];
@@ -29,41 +30,33 @@ struct Ring {
   }
 };
 
-/* A cluster's tiles lie side by side, as one larger tile. */
-#define FOR_EACH_TILE(index)                                                                      \
-  for (uint32_t index = xpu_group_id(0) / CLUSTER,                                                \
-                end = tile_count(&shape, TILE_ROWS * CLUSTER_DOWN, TILE_COLUMNS * CLUSTER_ACROSS); \
+/* A cluster's tiles count as one taller tile. */
+#define FOR_EACH_TILE(index)                                                                              \
+  for (uint32_t index = xpu_group_id(0) / CLUSTER, end = tile_count(&shape, TILE_ROWS * CLUSTER, TILE_COLUMNS); \
        index < end; index += xpu_num_groups(0) / CLUSTER)
 
 XPU_FN Spot corner_of(const Shape& shape, uint32_t index) {
-  Spot corner = tile_at(&shape, TILE_ROWS * CLUSTER_DOWN, TILE_COLUMNS * CLUSTER_ACROSS, index);
-  corner.row += xpu_group_id(0) % CLUSTER_DOWN * TILE_ROWS;
-  corner.column += xpu_group_id(0) % CLUSTER_ACROSS * TILE_COLUMNS;
+  Spot corner = tile_at(&shape, TILE_ROWS * CLUSTER, TILE_COLUMNS, index);
+  corner.row += xpu_group_id(0) % CLUSTER * TILE_ROWS;
   return corner;
 }
 
 XPU_FN void produce(Shared& shared, const Shape& shape, const TensorMap& a, const TensorMap& b) {
-  const uint32_t down = xpu_group_id(0) % CLUSTER_ACROSS * TILE_ROWS / CLUSTER_ACROSS;
-  const uint32_t across = xpu_group_id(0) % CLUSTER_DOWN * TILE_COLUMNS / CLUSTER_DOWN;
-  bool first = true;
+  const uint32_t across = xpu_group_id(0) % CLUSTER * TILE_COLUMNS / CLUSTER;
   Ring ring;
   FOR_EACH_TILE(index) {
     Spot corner = corner_of(shape, index);
-    uint3 rows = {0, corner.row + down, shape.of[A].batch ? corner.batch : 0};
+    uint3 rows = {0, corner.row, shape.of[A].batch ? corner.batch : 0};
     uint3 columns = {0, corner.column + across, shape.of[B].batch ? corner.batch : 0};
-    if (first) {
-      for (uint32_t k = 0; k < least(shape.depth, PREFETCHED * STEP); k += STEP)
-        prefetch_box(b, {k, columns.y, columns.z});
-      await_previous_kernel();
-      first = false;
-    }
-    for (; rows.x < shape.depth; rows.x += STEP, columns.x += STEP, ring.advance()) {
+    for (; rows.x < shape.depth; ring.advance()) {
       auto& stage = shared.stages[ring.stage];
       uint32_t full = shared_address(&shared.full[ring.stage]);
       await_phase(shared_address(&shared.empty[ring.stage]), ring.parity ^ 1);
       arrive_expecting(full, sizeof stage);
-      start_copy<CLUSTER_DOWN>(shared_address(stage.columns[across]), full, b, columns);
-      start_copy<CLUSTER_ACROSS>(shared_address(stage.rows[down]), full, a, rows);
+      UNROLLED for (int step = 0; step < STEPS; step++, rows.x += STEP, columns.x += STEP) {
+        start_copy<CLUSTER>(shared_address(stage.columns[step][across]), full, b, columns);
+        start_copy<1>(shared_address(stage.rows[step]), full, a, rows);
+      }
     }
   }
 }
@@ -78,13 +71,15 @@ XPU_FN void release(Shared& shared, uint32_t stage) {
 XPU_FN void multiply(uint32_t (&sums)[TILE_COLUMNS / 2], Shared& shared, Ring& ring, uint32_t consumer,
                      uint32_t depth) {
   uint32_t previous = 0;
-  _Pragma("nounroll") for (uint32_t k = 0; k < depth; k += STEP, ring.advance()) {
+  _Pragma("nounroll") for (uint32_t k = 0; k < depth; k += STEPS * STEP, ring.advance()) {
     auto& stage = shared.stages[ring.stage];
     uint64_t a = describe_lines(shared_address(stage.rows) + consumer * 64 * STEP);
     uint64_t b = describe_lines(shared_address(stage.columns));
     await_phase(shared_address(&shared.full[ring.stage]), ring.parity);
     open_products();
-    UNROLLED for (int i = 0; i < STEP; i += 32) start_product(sums, a + i / 16, b + i / 16, i ? 1 : k);
+    UNROLLED for (int step = 0; step < STEPS; step++, a += TILE_ROWS * STEP / 16, b += TILE_COLUMNS * STEP / 16) {
+      UNROLLED for (int i = 0; i < STEP; i += 32) start_product(sums, a + i / 16, b + i / 16, step || i ? 1 : k);
+    }
     close_products();
     await_products<1>();
     if (k) release(shared, previous);
@@ -100,7 +95,6 @@ XPU_FN void consume(Shared& shared, const Product& p, uint32_t consumer) {
   const uint32_t self = xpu_local_id(0) % 128, warp = self / 32, lane = self % 32;
   uint32_t sums[TILE_COLUMNS / 2] = {}, turn = 0;
   Ring ring;
-  await_previous_kernel();
   FOR_EACH_TILE(index) {
     Spot corner = corner_of(shape, index);
     corner.row += 64 * consumer + 16 * warp;
@@ -123,7 +117,7 @@ XPU_FN void consume(Shared& shared, const Product& p, uint32_t consumer) {
 }
 
 XPU_KERNEL __launch_bounds__(128 * (CONSUMERS + 1), 1)
-#if CLUSTER_DOWN * CLUSTER_ACROSS > 1
+#if CLUSTER > 1
 __cluster_dims__(CLUSTER)
 #endif
 product(PRODUCT_PARAMETERS, const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap columns) {
@@ -139,6 +133,7 @@ product(PRODUCT_PARAMETERS, const __grid_constant__ TensorMap rows, const __grid
   if (self == 128 * CONSUMERS) prefetch_map(rows), prefetch_map(columns);
   if (CLUSTER > 1) meet_cluster();
   else xpu_barrier();
+  take_turn();
 
   if (role == CONSUMERS) {
     if (CONSUMERS > 1) give_up_registers<40>();

@@ -3,6 +3,7 @@
 enum { OUT_SIZE = TYPE0 == FLOAT16 || TYPE0 == BFLOAT16 ? 2 : 4 };
 enum { STRIP = 128 / OUT_SIZE };           /* columns that fill a cache line */
 enum { STRIP_PITCH = 128 + 8 * OUT_SIZE }; /* which keeps the rows on different banks */
+enum { LEAD = ALIGNED ? 0 : 8 };           /* columns of the strip before that a strip repeats */
 
 struct Fragment {
   const uint32_t (&sums)[TILE_COLUMNS / 2];
@@ -30,40 +31,45 @@ XPU_FN void put_pair(uint8_t* to, uint2 pair) {
 }
 
 /* With ALIGNED, each row of the result is whole chunks of 16 bytes. */
-XPU_FN void copy_strip(const Product* p, Spot corner, const uint8_t* strip, uint32_t columns) {
+XPU_FN void copy_chunks(const Product* p, Spot corner, const uint8_t* strip, int first, uint32_t columns) {
   const uint32_t lane = xpu_local_id(0) % 32, rows = p->shape->rows - corner.row;
-  const int64_t pitch = p->shape->of[OUT].row;
-  if (ALIGNED) {
-    uint32_t across = lane % 8 * 16 / OUT_SIZE;
-    Bytes to = address(p, OUT, corner.batch, corner.row + lane / 8, 0) + (corner.column + across) * OUT_SIZE;
-    UNROLLED for (int down = 0; down < 16; down += 4) {
-      uint4 chunk = *(const uint4*)(strip + (down + lane / 8) * STRIP_PITCH + lane % 8 * 16);
-      if (down + lane / 8 < rows && across < columns) *(uint4*)(to + down * pitch) = chunk;
-    }
-    return;
+  const uint32_t across = first + lane % 8 * 16 / OUT_SIZE;
+  Bytes to = address(p, OUT, corner.batch, corner.row + lane / 8, 0) + (corner.column + across) * OUT_SIZE;
+  UNROLLED for (int down = 0; down < 16; down += 4) {
+    uint4 chunk = *(const uint4*)(strip + (down + lane / 8) * STRIP_PITCH + lane % 8 * 16);
+    if (down + lane / 8 < rows && across < columns) *(uint4*)(to + down * p->shape->of[OUT].row) = chunk;
   }
-  UNROLLED for (uint32_t across = lane, i = 0; i < STRIP / 32; i++, across += 32) {
-    Bytes to = address(p, OUT, corner.batch, corner.row, corner.column + across);
-    UNROLLED for (int down = 0; down < 16; down++, to += pitch) {
-      uint32_t bits = read_element(TYPE0, (Bytes)strip + down * STRIP_PITCH + across * OUT_SIZE);
-      if (down < rows && across < columns) write_element(TYPE0, to, bits);
+}
+
+/* Else each row goes back by up to LEAD columns, to a boundary: L2 is slow on parts of a sector. */
+XPU_FN void copy_elements(const Product* p, Spot corner, const uint8_t* strip, int first, uint32_t columns) {
+  const uint32_t lane = xpu_local_id(0) % 32, rows = least(p->shape->rows - corner.row, 16);
+  const Strides& out = p->shape->of[OUT];
+  Bytes start = address(p, OUT, corner.batch, corner.row, corner.column);
+  _Pragma("unroll 8") for (uint32_t down = 0; down < rows; down++, start += out.row, strip += STRIP_PITCH) {
+    UNROLLED for (int i = 0; i < STRIP; i += 32) {
+      int across = i + lane - (uint32_t)(uint64_t)start / OUT_SIZE % 8;
+      uint32_t bits = read_element(TYPE0, (Bytes)strip + (LEAD + across) * OUT_SIZE), column = first + across;
+      if (column < columns) write_element(TYPE0, start + column * out.column, bits);
     }
   }
 }
 
 /* Strip by strip through shared memory, so that each store fills whole cache lines. */
 XPU_FN void store_scores(const Product* p, Spot corner, const Fragment& f, uint8_t* strip) {
-  const uint32_t lane = xpu_local_id(0) % 32;
+  const uint32_t lane = xpu_local_id(0) % 32, columns = least(TILE_COLUMNS, p->shape->columns - corner.column);
   uint8_t* mine = strip + lane / 4 * STRIP_PITCH + lane % 4 * 2 * OUT_SIZE;
-  UNROLLED for (int first = 0; first < TILE_COLUMNS; first += STRIP, corner.column += STRIP) {
-    if (corner.column >= p->shape->columns) break;
-    UNROLLED for (int j = 0; j < STRIP / 8; j++) {
+  UNROLLED for (int first = 0; first < TILE_COLUMNS + LEAD; first += STRIP) {
+    if (first >= columns + LEAD) break;
+    UNROLLED for (int j = 0; j < (LEAD + STRIP) / 8; j++) {
+      const int eighth = (first - LEAD) / 8 + j;
       UNROLLED for (int half = 0; half < 2; half++)
-        if (first + 8 * j < TILE_COLUMNS)
-          put_pair(mine + 8 * (half * STRIP_PITCH + j * OUT_SIZE), score_pair(p, f, first / 8 + j, half));
+        if (eighth >= 0 && eighth < TILE_COLUMNS / 8)
+          put_pair(mine + 8 * (half * STRIP_PITCH + j * OUT_SIZE), score_pair(p, f, eighth, half));
     }
     __syncwarp();
-    copy_strip(p, corner, strip, least(TILE_COLUMNS - first, p->shape->columns - corner.column));
+    if (ALIGNED) copy_chunks(p, corner, strip, first, columns);
+    else copy_elements(p, corner, strip, first, columns);
     __syncwarp();
   }
 }
@@ -74,7 +80,8 @@ template <bool ragged> XPU_FN void store_ranks(const Product* p, Spot corner, co
   uint32_t* to = (uint32_t*)address(p, OUT, corner.batch, row, corner.column / RUN);
   UNROLLED for (int run = 0; run < TILE_COLUMNS / RUN; run++) {
     uint32_t best[2] = {WORST_SCORE, WORST_SCORE};
-    UNROLLED for (int eighth = run * RUN / 8; eighth < (run + 1) * RUN / 8; eighth++) {
+    UNROLLED for (int j = 0; j < RUN / 8; j++) {
+      const int eighth = run * RUN / 8 + j;
       UNROLLED for (int half = 0; half < 2; half++) {
         uint2 pair = score_pair(p, f, eighth, half);
         if (ragged && 8 * eighth + lane % 4 * 2 >= columns) pair.x = WORST_SCORE;
