@@ -34,6 +34,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the device tests alone, on simulated AMD GPUs",
     )
+    parser.addoption("--calls", type=int, default=3000, help="calls in the test for leaks")
     parser.addoption(
         "--require",
         action="append",
@@ -75,12 +76,12 @@ def pytest_terminal_summary(terminalreporter):
 
 def pytest_generate_tests(metafunc):
     """`device` is each variant of each device. `driven` leaves out the NumPy reference, and
-    `best` the masked variants too."""
-    for fixture in _DEVICE_FIXTURES.intersection(metafunc.fixturenames):
+    `best` the masked variants too. `real` is `best`, but never simulated."""
+    for fixture in {"real", *_DEVICE_FIXTURES}.intersection(metafunc.fixturenames):
         products = metafunc.definition.path.parent.name == "products"
         found = devices.variants(metafunc.config.getoption("--backend"), products)
         names = [name for name in found if fixture == "device" or name != "numpy"]
-        names = [name for name in names if fixture != "best" or "-" not in name]
+        names = [name for name in names if fixture in ("device", "driven") or "-" not in name]
         if metafunc.config.getoption("--simulate-hip"):  # Masked, the architectures differ little.
             names = [name for name in names if "-" not in name or name.startswith("hip:0")]
         metafunc.parametrize(fixture, [found[name] for name in names], ids=names, indirect=True)
@@ -98,6 +99,11 @@ def driven(request):
 
 @pytest.fixture(scope="session")
 def best(request):
+    return devices.present(request.param)
+
+
+@pytest.fixture(scope="session")
+def real(request):
     return devices.present(request.param)
 
 

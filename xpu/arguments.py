@@ -42,8 +42,7 @@ def typed(name: str, value: Any, allowed: Sequence[str]) -> View:
 def floats(name: str, value: Any) -> View:
     """A float array, or Python numbers as float32."""
     if isinstance(value, int | float | list | tuple | np.integer):
-        with np.errstate(over="ignore"):
-            return host_view(name, python_numbers(name, value).astype(np.float32))
+        return host_view(name, dtypes.to_float32(python_numbers(name, value)))
     return typed(name, value, dtypes.FLOATS)
 
 

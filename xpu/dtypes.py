@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 CODES = ("int8", "uint8")
 WORDS = ("int32", "uint32")
@@ -31,6 +32,19 @@ def to_numpy(name: str) -> np.dtype[Any]:
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(name)
+
+
+def to_float32(numbers: Any) -> NDArray[np.float32]:
+    """Rounded to nearest even, even where the host flushes denormals."""
+    given = np.asarray(numbers)
+    with np.errstate(all="ignore"):
+        result = given.astype(np.float32)
+    if given.dtype.kind == "f" and given.itemsize > 4:
+        tiny = np.abs(given) < 2.0**-126
+        if tiny.any():
+            sign = np.signbit(given[tiny]) * 2.0**31
+            result.view(np.uint32)[tiny] = np.rint(np.abs(given[tiny]) * 2.0**149) + sign
+    return result
 
 
 def named(dtype: object, allowed: Sequence[str]) -> str:

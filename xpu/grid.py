@@ -12,6 +12,8 @@ from xpu import arguments, arrays, dtypes
 from xpu.arrays.view import Shape, View, host_view
 from xpu.runtime.spaces import Space, runs
 
+_INFINITY = 0x7F800000
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -69,14 +71,14 @@ def read_grid(
 
 def _scale(scale: Any) -> View:
     view = arguments.floats("scale", scale)
-    if arguments.is_scalar(scale):
-        with np.errstate(over="ignore"):
-            bits = view.numpy().astype(np.float32).view(np.uint32)
-        if not 0 < bits < 0x7F800000:
-            raise ValueError(
-                f"scale is {scale}, but must be finite and positive as a float32; "
-                "to have a scale found, use xpu.quantize_dynamic"
-            )
+    if (
+        arguments.is_scalar(scale)
+        and not 0 < dtypes.to_float32(view.numpy()).view("u4") < _INFINITY
+    ):
+        raise ValueError(
+            f"scale is {scale}, but must be finite and positive as a float32; "
+            "to have a scale found, use xpu.quantize_dynamic"
+        )
     return view
 
 

@@ -33,7 +33,7 @@ class Quantized:
         )
         object.__setattr__(self, "block_size", grid.block_size)
         if isinstance(scale, list | tuple):
-            object.__setattr__(self, "scale", np.array(scale, np.float32))
+            object.__setattr__(self, "scale", dtypes.to_float32(scale))
         if isinstance(zero_point, list | tuple):
             object.__setattr__(self, "zero_point", np.array(zero_point, values.dtype))
 

@@ -1,7 +1,10 @@
 """Any OpenCL 1.2 device, through pyopencl."""
 
+import atexit
 import importlib.metadata
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
 
 from xpu.backends.base import Hardware
@@ -17,11 +20,26 @@ def probe() -> Sequence[Hardware]:
     _announce_intel_runtime()
     # xpu caches binaries itself, and pyopencl's own cache fails where home is not writable.
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    _give_pocl_a_folder()
     try:
         from xpu.backends.opencl.device import list_devices
     except ImportError as error:
         raise DeviceError(f"pyopencl cannot be imported ({error})") from error
     return list_devices()
+
+
+def _give_pocl_a_folder() -> None:
+    """PoCL builds in the user's cache folder, and lists no device if it cannot write there."""
+    import platformdirs
+
+    if "POCL_CACHE_DIR" not in os.environ:
+        usual = platformdirs.user_cache_path("pocl")
+        try:
+            usual.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=usual).close()
+        except OSError:
+            os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="xpu-pocl-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
 def _announce_intel_runtime() -> None:

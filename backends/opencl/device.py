@@ -79,6 +79,19 @@ def _facts(device: Any) -> Facts:
     )
 
 
+def _renumbered(log: str, source: str) -> str:
+    """NVIDIA's compiler counts the lines of the whole text, whatever #line says."""
+    lines = source.split("\n")
+
+    def place(found: re.Match[str]) -> str:
+        for distance, line in enumerate(reversed(lines[: int(found[1]) - 1])):
+            if directive := re.fullmatch(r'#line (\d+) "(.*)"', line):
+                return f"{directive[2]}:{int(directive[1]) + distance}"
+        return found[0]
+
+    return re.sub(r"<kernel>:(\d+)", place, log)
+
+
 class OpenCLCompiler:
     def __init__(self, device: Any, facts: Facts) -> None:
         self._device = device
@@ -105,7 +118,8 @@ class OpenCLCompiler:
         try:
             return self._build(cl.Program(self.context, source), *flags)
         except cl.Error as error:
-            raise CompileError(f"the OpenCL compiler failed: {error}") from None
+            log = _renumbered(str(error), source)
+            raise CompileError(f"the OpenCL compiler failed: {log}") from None
 
     @_reporting
     def compile(self, source: str) -> bytes:

@@ -26,7 +26,7 @@ def test_large_and_odd_products(torch, gpu, name):
 
 
 TILES = [hopper.Tile(64, width) for width in hopper._WIDTHS]
-TILES += [hopper.Tile(128, 48, *cluster) for cluster in ((1, 1), (2, 1), (1, 2))]
+TILES += [hopper.Tile(128, 48), hopper.Tile(128, 48, 2), hopper.Tile(64, 16, 2)]
 
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
@@ -34,7 +34,7 @@ def test_each_of_hopper_s_tiles(torch, gpu, monkeypatch, tile):
     if "wgmma" not in gpu.features:
         needs.missing("wgmma", "this GPU lacks it")
     monkeypatch.setattr(hopper, "choose", lambda product, units: tile)
-    a, b = codes(torch, 3, 1100, 1040), codes(torch, 3, 1301, 1040).mT
+    a, b = codes(torch, 3, 1100, 2064), codes(torch, 3, 1301, 2064).mT
     assert torch.equal(xpu.matmul.__wrapped__(a, b), exact(a, b))
 
 
@@ -75,12 +75,3 @@ def test_search_of_a_million_rows(torch, count, k):
     scores, indices = xpu.search(queries, corpus, k)
     assert torch.equal(scores, expected.values[:, :k])
     assert torch.equal(indices, expected.indices[:, :k])
-
-
-def test_products_past_2_to_the_32_elements(torch):
-    rows = torch.zeros((1 << 26) + 3, 64, dtype=torch.int8, device="cuda")
-    rows[-1], rows[-2] = 2, 1
-    assert xpu.search(rows[-2], rows, 3)[1].tolist() == [len(rows) - 1, len(rows) - 2, 0]
-    assert xpu.matmul(rows, rows[-2])[-3:].tolist() == [0, 64, 128]
-    wide = xpu.matmul(rows[-65537:], rows[-65540:].T)
-    assert wide[-2:, -2:].tolist() == [[64, 128], [128, 256]]

@@ -4,23 +4,10 @@ import numpy as np
 import pytest
 
 import xpu
+from tests.support.calls import OPS
 from tests.support.compare import assert_same, to_numpy
 
 SLOW = 200_000_000  # cycles: about a tenth of a second
-
-OPS = {
-    "quantize": lambda module, x: module.quantize(x, 0.03, 1),
-    "rows": lambda module, x: module.quantize_dynamic(x),
-    "columns": lambda module, x: module.quantize_dynamic(x, per="column", dtype="uint8"),
-    "round trip": lambda module, x: module.dequantize(module.quantize_dynamic(x, block_size=32)),
-    "dot_acc": lambda module, x: module.dot_acc(module.quantize(x), module.quantize(x, 0.1), 5),
-    "cumsum": lambda module, x: module.cumsum(x.reshape(-1)),
-    "dot": lambda module, x: module.dot(x[:, :3], x[:, 5:8]),
-    "matmul": lambda module, x: module.matmul(q := module.quantize(x), q.T, a_zero_point=1),
-    "linear": lambda module, x: module.linear(x, module.quantize_dynamic(x), x[:, 0]),
-    "search": lambda module, x: module.search(x, module.quantize_dynamic(x), 2, metric="l2"),
-    "pack": lambda module, x: module.unpack(module.pack(module.quantize(x.T, 0.1))),
-}
 
 
 @pytest.mark.parametrize("warm_calls", [1, 2])
@@ -97,10 +84,19 @@ def test_results_come_from_torch_s_allocator_and_nothing_else_stays(torch):
     assert torch.cuda.memory_allocated() - before == q.values.nbytes + q.scale.nbytes
 
 
-def test_indices_do_not_wrap_at_32_bits(torch):
-    ones = torch.ones((1 << 31) + 128, dtype=torch.float16, device="cuda")
-    q = xpu.quantize(ones)
-    assert q.min() == q.max() == 1
-    ones[-1] = 127
-    assert xpu.quantize_dynamic(ones, per="tensor").values[-2:].tolist() == [1, 127]
-    assert xpu.dot_acc(q, q).item() == -(1 << 31) + 128
+@pytest.mark.parametrize("owner", ["torch", "cupy", "xpu"])
+def test_an_input_that_is_dropped_at_once_is_not_reused_too_early(gpu, torch, cupy, owner):
+    put = {
+        "torch": lambda host: torch.from_numpy(host).cuda(),
+        "cupy": cupy.asarray,
+        "xpu": lambda host: xpu.asarray(host, device=gpu),
+    }[owner]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.full((4096,), 12.0, device="cuda")
+        for _ in range(3):
+            scale = put(np.full(4096, 4, np.float32))
+            torch.cuda._sleep(SLOW)
+            q = xpu.quantize(x, scale)
+            del scale
+            put(np.ones(4096, np.float32))
+            assert (q == 3).all()

@@ -7,9 +7,17 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from xpu.arrays.view import Memory, Shape, View
+from xpu.errors import OutOfMemory
 
 if TYPE_CHECKING:
     from xpu.runtime.device import Device
+
+
+def allocated(make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except (MemoryError, RuntimeError) as refusal:  # torch raises the latter
+        raise OutOfMemory.after(refusal) from refusal
 
 
 class Kind(ABC):
@@ -56,7 +64,7 @@ class ReplayKind(Kind):
         """A function that allocates such an array on the device of `model`."""
 
     def empty(self, model: Memory, device: Device, shape: Shape, dtype: str, order: Shape) -> View:
-        return self.read("the result", self.maker(model.array, shape, dtype, order)())
+        return self.read("the result", allocated(self.maker(model.array, shape, dtype, order)))
 
 
 class StreamKind(ReplayKind):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import arrays
+from xpu import arrays, dtypes
 from xpu.arrays.view import View
 from xpu.files import tensors
 from xpu.ops.transfer import to_host
@@ -35,9 +35,11 @@ def save(path: str | os.PathLike[str], quantized: Quantized) -> None:
         )
     codes = arrays.read("values", arrays.stand_in(quantized.values)).dtype
     parts, layout = {}, {}
-    for name, dtype in (("values", codes), ("scale", "float32"), ("zero_point", codes)):
+    for name in ("values", "scale", "zero_point"):
         if (part := getattr(quantized, name)) is not None:
-            parts[name] = np.array(part, dtype) if np.isscalar(part) else part
+            if np.isscalar(part):
+                part = dtypes.to_float32(part) if name == "scale" else np.array(part, codes)
+            parts[name] = part
             view = arrays.read(name, arrays.stand_in(parts[name]))
             layout[name] = tensors.Tensor(view.dtype, view.shape)
     with tensors.writing(Path(path), layout, metadata(quantized.block_size)) as append:

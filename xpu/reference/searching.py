@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from xpu.products import operands
 from xpu.products.operands import Search
-from xpu.reference.floats import float32, rounded
+from xpu.reference.floats import float32, require_denormals, rounded
 from xpu.reference.products import codes_and_scales, sums
 
 Values = NDArray[Any]
@@ -45,6 +45,8 @@ def _scores(job: Search, q: Values, q_scale: Values, c: Values, c_scale: Values)
 def merged(parts: Iterable[Results], k: int, metric: str) -> Results:
     """The best k of results for parts of a corpus, which come in the corpus's order."""
     scores, indices = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    if scores.dtype.kind == "f":
+        require_denormals()
     # A stable sort leaves ties in order. It puts NaN last, and takes the two zeros as equal.
     order = np.argsort(scores if metric == "l2" else -scores, kind="stable")[..., :k]
     return np.take_along_axis(scores, order, -1), np.take_along_axis(indices, order, -1)

@@ -20,7 +20,8 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 def folder() -> Path:
     import platformdirs
 
-    return Path(os.environ.get("XPU_CACHE_DIR") or platformdirs.user_cache_dir("xpu")).expanduser()
+    moved = os.environ.get("XPU_CACHE_DIR")
+    return Path(moved).expanduser() if moved else platformdirs.user_cache_path("xpu")
 
 
 def compiled(compiler: Compiler, source: str) -> bytes:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from xpu.arrays.kind import ReplayKind, StreamKind
+from xpu.arrays.kind import ReplayKind, StreamKind, allocated
 from xpu.arrays.view import Memory, Shape, View, bytes_at
 from xpu.backends.base import Function, Relaunch, Shape3
 from xpu.quantized import Quantized
@@ -105,7 +105,7 @@ class Plan:
 
     def run(self, objects: list[Any], pointers: list[int]) -> Any:
         for make in self._makers:
-            objects.append(array := make())
+            objects.append(array := allocated(make))
             pointers.append(self._pointer(array))
         self._launch(objects, pointers)
         for kind, slot in self._written:

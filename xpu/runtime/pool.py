@@ -11,7 +11,7 @@ from xpu.errors import DeviceError
 
 KEPT_FRACTION = 1 / 64  # of the device's memory
 KEPT_BLOCKS = 64
-_GRANULE = 512
+GRANULE = 512
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Pool:
         self._lock = threading.RLock()  # a collection may return a block at any moment
 
     def take(self, size: int) -> Lease:
-        size = max(-(-size // _GRANULE), 1) * _GRANULE
+        size = max(-(-size // GRANULE), 1) * GRANULE
         with self._lock:
             block = next((b for b in reversed(list(self._idle)) if b.size == size), None)
             if block in self._idle:

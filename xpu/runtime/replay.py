@@ -54,7 +54,8 @@ def _describe(values: Any, key: list[Any], objects: list[Any], pointers: list[in
         if role is _PLAIN:
             key += cls, value
         elif role is _NUMBER:
-            key += cls, value if value and value == value else repr(value)  # -0.0 and NaN
+            # Comparing cannot tell NaNs or zeros apart, nor denormals where the host flushes.
+            key += cls, value if value and value == value else np.asarray(value).tobytes()
         elif role is _QUANTIZED:
             key.append(cls)
             if not _describe((*parts_of(value), value.block_size), key, objects, pointers):

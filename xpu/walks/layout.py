@@ -47,8 +47,7 @@ def by_value(view: View) -> View:
     if view.memory.kind:
         plans.note_value_read()
     value = view.numpy()
-    with np.errstate(all="ignore"):
-        word = value.astype(np.float32 if view.dtype in dtypes.FLOATS else np.int32)
+    word = dtypes.to_float32(value) if view.dtype in dtypes.FLOATS else value.astype(np.int32)
     bits = word.view(np.uint32).item()
     return View(view.memory, view.offset, view.shape, view.strides, view.dtype, view.swapped, bits)
 

@@ -1,0 +1,50 @@
+"""Every kernel on ragged shapes, for a memory checker to watch: python -m tests.server.ragged ID
+
+Each array has an allocation of its own size, so that no padding hides an overrun.
+"""
+
+import sys
+
+import numpy as np
+
+import xpu
+from tests.support.compare import check_resident
+from xpu.runtime import choice, pool, staging
+from xpu.verification.inputs import integers, moderate, scales
+
+
+def calls():
+    x, q = moderate((37, 133), 1), integers((37, 133), "int8", 2)
+    yield "quantize", {"x": x, "scale": scales((1, 133), 3)}
+    yield "quantize", {"x": x.astype("f2").T, "scale": scales((133, 2), 4), "block_size": 32}
+    yield "dequantize", {"q": q, "scale": scales((37, 1), 5), "dtype": "bfloat16"}
+    for per in ("row", "column", "tensor"):
+        yield "quantize_dynamic", {"x": x, "per": per, "dtype": "uint8"}
+    yield "pack", {"q": q[:36].copy().T}
+    yield "dot_acc", {"a": q, "b": q.view("u1")}
+    yield "dot_acc", {"a": q.T, "b": q.T}
+    yield "dot_acc", {"a": x.view("i4"), "b": x.view("u4"), "c": 3}
+    yield "dot", {"a": moderate((301, 3), 6), "b": moderate((301, 3), 7)}
+    halves = moderate((301, 2), 8).astype("f2")
+    yield "dot2add", {"a": halves, "b": halves, "c": 1.5}
+    yield "cumsum", {"x": moderate((17001,), 9)}
+    yield "cumsum", {"x": x, "where": q > 0}
+    yield "cumsum", {"x": x.astype("f8"), "axis": 0}
+    b = integers((133, 71), "uint8", 10)
+    yield "matmul", {"a": q, "b": b, "a_zero_point": 3, "b_zero_point": 5}
+    yield "matmul", {"a": integers((3, 32771), "int8", 11), "b": integers((32771, 7), "int8", 12)}
+    weight = xpu.Quantized(b.view("i1").T.copy(), scales((71, 1), 13))
+    yield "linear", {"x": x.astype("f2"), "weight": weight, "bias": moderate((71,), 14)}
+    yield "linear", {"x": x[:3].copy(), "weight": weight}
+    corpus = xpu.Quantized(integers((1031, 19), "int8", 15), scales((1031, 1), 16))
+    yield "search", {"queries": x[:9, :19].copy(), "corpus": corpus, "k": 3, "metric": "l2"}
+    yield "search", {"queries": np.ones(19, "i1"), "corpus": corpus.values, "k": 70}
+
+
+if __name__ == "__main__":
+    pool.GRANULE, pool.KEPT_BLOCKS = 4, 0  # Kernels may read the aligned word that holds a byte.
+    staging.SLOT_BYTES = 1 << 18  # Race detectors keep state for every byte.
+    for op, arguments in calls():
+        for variant in choice.named(sys.argv[1])._variants(op).values():
+            check_resident(op, variant, **arguments)
+    print("done")

@@ -1,0 +1,22 @@
+"""Every op as a function of a module (xpu or xpu.reference) and one float matrix."""
+
+
+def _dot2add(module, x):
+    halves = module.dequantize(module.quantize(x), 0.3, dtype="float16")
+    return module.dot2add(halves[:, :2], halves[:, 2:4], x[:, 0])
+
+
+OPS = {
+    "quantize": lambda module, x: module.quantize(x, 0.03, 1),
+    "rows": lambda module, x: module.quantize_dynamic(x),
+    "columns": lambda module, x: module.quantize_dynamic(x, per="column", dtype="uint8"),
+    "round trip": lambda module, x: module.dequantize(module.quantize_dynamic(x, block_size=32)),
+    "dot_acc": lambda module, x: module.dot_acc(module.quantize(x), module.quantize(x, 0.1), 5),
+    "cumsum": lambda module, x: module.cumsum(x.reshape(-1)),
+    "dot": lambda module, x: module.dot(x[:, :3], x[:, 5:8]),
+    "dot2add": _dot2add,
+    "matmul": lambda module, x: module.matmul(q := module.quantize(x), q.T, a_zero_point=1),
+    "linear": lambda module, x: module.linear(x, module.quantize_dynamic(x), x[:, 0]),
+    "search": lambda module, x: module.search(x, module.quantize_dynamic(x), 2, metric="l2"),
+    "pack": lambda module, x: module.unpack(module.pack(module.quantize(x[: len(x) & -4].T, 0.1))),
+}
