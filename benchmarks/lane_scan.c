@@ -1,21 +1,23 @@
 /* Repeated scans over the lanes whose term is odd: in log steps, or as a loop over the set bits. */
 #include "xpu.h"
 
-XPU_KERNEL scans(XPU_GLOBAL const uint32_t* terms, XPU_GLOBAL uint32_t* sums) {
+XPU_KERNEL scans(XPU_GLOBAL const uint32_t* terms, XPU_GLOBAL TYPE* sums) {
   XPU_DIVERGENT_LANE_GROUP(g);
-  uint32_t x = terms[xpu_global_id(0)], self = xpu_lane_id(g);
-  uint64_t mask = xpu_ballot(g, XPU_ALL_LANES, x & 1);
-  if (x & 1) {
+  uint32_t bits = terms[xpu_global_id(0)], self = xpu_lane_id(g);
+  uint64_t mask = xpu_ballot(g, XPU_ALL_LANES, bits & 1);
+  TYPE x = (TYPE)bits;
+  if (bits & 1) {
     for (int round = 0; round < ROUNDS; round++) {
 #if LOOP
-      uint32_t sum = 0;
+      TYPE sum = 0;
       for (uint32_t left = mask; left; left &= left - 1) {
-        uint32_t lane = __ffs(left) - 1, term = xpu_impl_fetch(g, mask, lane, x);
+        uint32_t lane = __ffs(left) - 1;
+        TYPE term = FETCH(g, mask, lane, x);
         if (lane <= self) sum += term;
       }
       x = sum;
 #else
-      x = xpu_lane_scan_u32(g, mask, x);
+      x = SCAN(g, mask, x);
 #endif
     }
   }

@@ -15,13 +15,15 @@ from benchmarks.work import COPY, Work, assert_bits, call, on_host
 _ROUNDS = 64
 
 
-def _lane_scan() -> Work:
-    terms = bits(1 << 22, dtype=torch.int32)
+def _lane_scan(suffix: str, spelling: str, dtype: Any) -> Work:
+    terms = bits(1 << 22, dtype=torch.int32).abs()
     source = Path(__file__).with_name("lane_scan.c").read_text("utf-8")
+    names = {"SCAN": f"xpu_lane_scan_{suffix}", "FETCH": f"xpu_impl_fetch_{suffix}"}
 
     def runner(loop: bool) -> Callable[[], Any]:
-        kernel = xpu.Kernel(source, "scans", defines={"ROUNDS": _ROUNDS, "LOOP": int(loop)})
-        sums = torch.empty_like(terms)
+        defines = {**names, "TYPE": spelling, "ROUNDS": _ROUNDS, "LOOP": int(loop)}
+        kernel = xpu.Kernel(source, "scans", defines=defines)
+        sums = torch.empty_like(terms, dtype=dtype)
 
         def run() -> Any:
             kernel(terms, sums, grid=len(terms) // 256, block=256)
@@ -30,14 +32,16 @@ def _lane_scan() -> Work:
         return run
 
     def check(sums: Any) -> None:
-        x = terms.view(-1, 32)
-        active = x % 2 == 1
-        for _ in range(_ROUNDS):
-            x = torch.where(active, (x * active).cumsum(1, dtype=torch.int32), x)
-        assert torch.equal(sums, x.view(-1))
+        """With each group's active lanes moved to its front, the scan is plain doubling."""
+        idle, order = (1 - terms.view(-1, 32) % 2).sort(stable=True)
+        start = terms.view(-1, 32).gather(1, order).to(dtype)
+        x = start.clone()
+        for d in (1, 2, 4, 8, 16) * _ROUNDS:
+            x[:, d:] = x[:, :-d] + x[:, d:]
+        assert torch.equal(sums.view(-1, 32).gather(1, order), torch.where(idle == 1, start, x))
 
-    peer = "a loop over the set bits"
-    return Work(runner(False), check, None, {peer: runner(True)}, {peer: 8}, tolerance=0)
+    peer, tolerance = "a loop over the set bits", None if dtype.is_floating_point else 0
+    return Work(runner(False), check, None, {peer: runner(True)}, {peer: 8}, tolerance)
 
 
 def _cumsum(x: Any, target: float, axis: int = -1, device: str | None = None) -> Work:
@@ -63,7 +67,8 @@ def _dot(op: str, length: int, dtype: Any, **rest: Any) -> Work:
 
 
 def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
-    yield "lane scan, half the lanes active", _lane_scan
+    yield "lane scan uint32", partial(_lane_scan, "u32", "uint32_t", torch.int32)
+    yield "lane scan float32", partial(_lane_scan, "f32", "float", torch.float32)
     yield "cumsum 2^28 int32", lambda: _cumsum(bits(1 << 28, dtype=torch.int32), 0.95)
     yield "cumsum 2^28 float32", lambda: _cumsum(normal(1 << 28), 0.95)
     yield "cumsum rows of 32", lambda: _cumsum(normal(1 << 22, 32), 30)

@@ -32,12 +32,35 @@ XPU_FN uint64_t xpu_impl_fetch64(xpu_lane_group g, xpu_impl_mask mask, uint32_t 
   return (uint64_t)xpu_impl_fetch(g, mask, lane, (uint32_t)(x >> 32)) << 32 | low;
 }
 
-/* An inclusive scan in log steps, for any mask. Each lane has a link to the active lane d before
- * it, and doubles the link along with the value. A link with the bit XPU_LANES set is past the
- * first lane; it still names an active one, whose own link has that bit too.
+/* The link to the last of these lanes. With none, it is the caller's own with the bit XPU_LANES. */
+XPU_FN uint32_t xpu_impl_link(xpu_lane_group g, xpu_impl_mask lanes) {
+  return lanes ? xpu_impl_highest(lanes) : g.id | XPU_LANES;
+}
+
+/* From the link to the active lane d before the caller, the one to that 2d before. Shuffles are what
+ * a scan waits for, so short links come from the mask: `earlier` has the lanes up to the link. */
+XPU_FN uint32_t xpu_impl_doubled(xpu_lane_group g, xpu_impl_mask mask, xpu_impl_mask* earlier,
+                                 uint32_t link, uint32_t d) {
+  if (!XPU_NATIVE_LANES || d > 2) return xpu_impl_fetch(g, mask, link, link);
+  for (uint32_t i = 0; i < d; i++) {
+    *earlier &= ~((xpu_impl_mask)1 << link % XPU_LANES);
+    link = xpu_impl_link(g, *earlier);
+  }
+  return link;
+}
+
+/* Of the aligned 2d lanes around the caller, the lower half, if the caller is in the upper. */
+XPU_FN xpu_impl_mask xpu_impl_lower_half(xpu_lane_group g, uint32_t d) {
+  return ((xpu_impl_mask)1 << (g.id & ~(d - 1))) - ((xpu_impl_mask)1 << (g.id & ~(2 * d - 1)));
+}
+
+/* An inclusive scan in log steps, for any mask. Where the order shows in the result, each lane has a
+ * link to the active lane d before it, and doubles the link along with the value. A link with the
+ * bit XPU_LANES set is past the first lane; it still names an active one, whose own link has that
+ * bit too. Elsewhere each upper half takes the lower half's total, and no link needs a shuffle.
  *
  * Over a whole group, the scan's last value is a balanced tree, as a butterfly's is. */
-#define XPU_IMPL_FOLDS(op, T, type, combine)                                                     \
+#define XPU_IMPL_FOLDS(op, T, type, combine, ordered)                                            \
   XPU_FN type xpu_impl_scan_##op##_##T(xpu_lane_group g, xpu_impl_mask mask, type x) {           \
     if (XPU_IMPL_IS_WHOLE(mask)) {                                                               \
       XPU_IMPL_STEPS(d) {                                                                        \
@@ -47,11 +70,12 @@ XPU_FN uint64_t xpu_impl_fetch64(xpu_lane_group g, xpu_impl_mask mask, uint32_t 
       return x;                                                                                  \
     }                                                                                            \
     xpu_impl_mask earlier = mask & (((xpu_impl_mask)1 << g.id) - 1);                             \
-    uint32_t link = earlier ? xpu_impl_highest(earlier) : g.id | XPU_LANES;                      \
+    uint32_t link = xpu_impl_link(g, earlier);                                                   \
     XPU_IMPL_STEPS(d) {                                                                          \
+      if (!ordered) link = xpu_impl_link(g, mask & xpu_impl_lower_half(g, d));                   \
+      else if (d > 1) link = xpu_impl_doubled(g, mask, &earlier, link, d / 2);                   \
       type before = xpu_impl_fetch_##T(g, mask, link, x);                                        \
       x = link < XPU_LANES ? combine(before, x) : x;                                             \
-      if (!XPU_NATIVE_LANES || 2 * d < XPU_LANES) link = xpu_impl_fetch(g, mask, link, link);    \
     }                                                                                            \
     return x;                                                                                    \
   }                                                                                              \
@@ -87,8 +111,8 @@ XPU_FN uint64_t xpu_impl_fetch64(xpu_lane_group g, xpu_impl_mask mask, uint32_t 
     x = xpu_impl_fetch_##T(g, mask, lane, x);                                                     \
     return (lane < XPU_LANES) & xpu_impl_has(mask, lane) & xpu_impl_has(mask, g.id) ? x : 0;      \
   }                                                                                               \
-  XPU_IMPL_FOLDS(add, T, type, plus)                                                              \
-  XPU_IMPL_FOLDS(max, T, type, larger)                                                            \
+  XPU_IMPL_FOLDS(add, T, type, plus, (type)0.5 != 0)                                              \
+  XPU_IMPL_FOLDS(max, T, type, larger, 0)                                                         \
   XPU_IMPL_LANE_FUNCTION(xpu_first_lane_##T, type,                                                \
                          xpu_impl_fetch_##T(g, mask, xpu_impl_highest(mask & (0 - mask)), x))     \
   XPU_IMPL_LANE_FUNCTION(xpu_lane_scan_##T, type, settle(xpu_impl_scan_add_##T(g, mask, x)))      \
