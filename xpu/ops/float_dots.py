@@ -63,9 +63,11 @@ def _launch(call: Call, adds: bool, space: Space) -> None:
     if call.on_simd:
         layout.launch_cpu(call, body, "TUPLES", space, modes, granule=64)
     else:
-        layout.launch_gpu(call, body, "TUPLES", space, modes, _tiling(call, packed))
+        tiling = _tiling(call, packed, length * max(view.itemsize for view in space[1:3]))
+        layout.launch_gpu(call, body, "TUPLES", space, modes, tiling)
 
 
-def _tiling(call: Call, packed: bool) -> Tiling:
+def _tiling(call: Call, packed: bool, vector_bytes: int) -> Tiling:
+    """Neighbouring threads that read 64 bytes apart reach two thirds of the memory's speed."""
     group = min(128, call.facts.max_group)
-    return Tiling(4, 1, group) if packed else Tiling(1, 4, group)
+    return Tiling(4 if vector_bytes < 16 else 2, 1, group) if packed else Tiling(1, 4, group)

@@ -78,7 +78,7 @@ def choose(product: Product, units: int) -> Tile:
 
 
 def run(call: Call, product: Product) -> None:
-    tile = choose(product, call.facts.units)
+    tile, out = choose(product, call.facts.units), product.views[OUT]
     steps = tile.steps(product.shape[-1])
     stage_bytes = tile.lines * steps * _STEP
     other_bytes = tile.consumers * _CONSUMER_BYTES + _BARRIER_BYTES
@@ -91,6 +91,7 @@ def run(call: Call, product: Product) -> None:
         "STEPS": steps,
         "STAGES": stages,
         "SHARED_BYTES": shared,
+        "ADJACENT": int(out.strides[COLUMNS] == out.itemsize),
         "ALIGNED": int(_has_aligned_rows(product)),
     }
     boxes = (

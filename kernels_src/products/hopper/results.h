@@ -41,17 +41,26 @@ XPU_FN void copy_chunks(const Product* p, Spot corner, const uint8_t* strip, int
   }
 }
 
-/* Else each row goes back by up to LEAD columns, to a boundary: L2 is slow on parts of a sector. */
-XPU_FN void copy_elements(const Product* p, Spot corner, const uint8_t* strip, int first, uint32_t columns) {
-  const uint32_t lane = xpu_local_id(0) % 32, rows = least(p->shape->rows - corner.row, 16);
-  const Strides& out = p->shape->of[OUT];
-  Bytes start = address(p, OUT, corner.batch, corner.row, corner.column);
-  _Pragma("unroll 8") for (uint32_t down = 0; down < rows; down++, start += out.row, strip += STRIP_PITCH) {
-    UNROLLED for (int i = 0; i < STRIP; i += 32) {
-      int across = i + lane - (uint32_t)(uint64_t)start / OUT_SIZE % 8;
-      uint32_t bits = read_element(TYPE0, (Bytes)strip + (LEAD + across) * OUT_SIZE), column = first + across;
-      if (column < columns) write_element(TYPE0, start + column * out.column, bits);
+/* Else each row goes back by up to LEAD columns, to where memory is aligned. */
+XPU_FN void copy_shifted(const Product* p, Spot corner, const uint8_t* strip, int first, uint32_t columns) {
+  enum { WIDTH = 16 / OUT_SIZE };
+  const uint32_t lane = xpu_local_id(0) % 32, rows = p->shape->rows - corner.row;
+  const int64_t pitch = p->shape->of[OUT].row, step = ADJACENT ? OUT_SIZE : p->shape->of[OUT].column;
+  Bytes start = address(p, OUT, corner.batch, corner.row + lane / 8, corner.column);
+  strip += lane / 8 * STRIP_PITCH + LEAD * OUT_SIZE;
+  UNROLLED for (int down = 0; down < 16; down += 4, start += 4 * pitch, strip += 4 * STRIP_PITCH) {
+    const int across = lane % 8 * WIDTH - (uint32_t)(uint64_t)start / OUT_SIZE % 8, column = first + across;
+    uint32_t words[4] = {};
+    UNROLLED for (int j = 0; j < WIDTH; j++)
+      words[j * OUT_SIZE / 4] |= read_element(TYPE0, (Bytes)strip + (across + j) * OUT_SIZE) << j * OUT_SIZE % 4 * 8;
+    if (down + lane / 8 >= rows) continue;
+    if (ADJACENT && column >= 0 && column + WIDTH <= columns) {
+      *(uint4*)(start + column * step) = {words[0], words[1], words[2], words[3]};
+      continue;
     }
+    UNROLLED for (int j = 0; j < WIDTH; j++)
+      if ((uint32_t)(column + j) < columns)
+        write_element(TYPE0, start + (column + j) * step, words[j * OUT_SIZE / 4] >> j * OUT_SIZE % 4 * 8);
   }
 }
 
@@ -69,7 +78,7 @@ XPU_FN void store_scores(const Product* p, Spot corner, const Fragment& f, uint8
     }
     __syncwarp();
     if (ALIGNED) copy_chunks(p, corner, strip, first, columns);
-    else copy_elements(p, corner, strip, first, columns);
+    else copy_shifted(p, corner, strip, first, columns);
     __syncwarp();
   }
 }
