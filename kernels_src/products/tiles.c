@@ -63,12 +63,14 @@ XPU_FN void multiply(Sums* sums, Chunks stages, const Sources* from, uint32_t de
 #else
 #define STAGES 1 /* and a second one in registers */
 
+/* Member by member: AMD's compiler keeps a struct that is copied whole in scratch memory. */
 XPU_FN void fetch(xpu_u32x4* held, const Sources* from, uint32_t step, uint32_t depth) {
-  const xpu_u32x4 zero = {0, 0, 0, 0};
   UNROLLED for (int f = 0; f < FETCHES; f++) {
-    held[f] = zero;
-    if (has_line(f) && offset_of(step) < depth)
-      held[f] = *(XPU_GLOBAL xpu_u32x4*)(from->line[f] + offset_of(step));
+    held[f].x = held[f].y = held[f].z = held[f].w = 0;
+    if (has_line(f) && offset_of(step) < depth) {
+      const xpu_u32x4 chunk = *(XPU_GLOBAL xpu_u32x4*)(from->line[f] + offset_of(step));
+      held[f].x = chunk.x, held[f].y = chunk.y, held[f].z = chunk.z, held[f].w = chunk.w;
+    }
   }
 }
 
@@ -77,8 +79,10 @@ XPU_FN void multiply(Sums* sums, Chunks stage, const Sources* from, uint32_t dep
   fetch(held, from, 0, depth);
   for (uint32_t step = 0; step < pieces_in(depth, 16 * CHUNKS); step++) {
     xpu_barrier();
-    UNROLLED for (int f = 0; f < FETCHES; f++)
-      if (has_line(f)) stage[slot_of(f)] = held[f];
+    UNROLLED for (int f = 0; f < FETCHES; f++) {
+      const xpu_u32x4 chunk = {held[f].x, held[f].y, held[f].z, held[f].w};
+      if (has_line(f)) stage[slot_of(f)] = chunk;
+    }
     xpu_barrier();
     fetch(held, from, step + 1, depth);
     accumulate(sums, stage, stage + TILE_ROWS * PITCH);

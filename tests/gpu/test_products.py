@@ -38,6 +38,23 @@ def test_each_of_hopper_s_tiles(torch, gpu, monkeypatch, tile):
     assert torch.equal(xpu.matmul.__wrapped__(a, b), exact(a, b))
 
 
+def test_batches_that_lie_inside_the_rows(torch):
+    a, b = codes(torch, 200, 3, 256).transpose(0, 1), codes(torch, 300, 3, 256).permute(1, 2, 0)
+    assert torch.equal(xpu.matmul(a, b), exact(a, b))
+
+
+@pytest.mark.parametrize("step", [1, 3])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_ragged_result_leaves_its_neighbours_alone(torch, dtype, step):
+    x = torch.randn(300, 64, device="cuda")
+    weight = xpu.quantize_dynamic(torch.randn(4099, 64, device="cuda"))
+    room = torch.zeros(300, 4099 * step + 6, dtype=getattr(torch, dtype), device="cuda")
+    out = xpu.linear(x, weight, dtype=dtype, out=room[:, 3:-3:step])
+    assert_same(out, xpu.reference.linear(to_numpy(x), to_numpy(weight), dtype=dtype))
+    out.zero_()
+    assert not room.any()
+
+
 def test_a_replayed_product_reads_the_new_arrays(torch):
     pairs = [(codes(torch, 200, 256), codes(torch, 300, 256).T) for _ in range(3)]
     assert all(torch.equal(xpu.matmul(a, b), exact(a, b)) for a, b in pairs)

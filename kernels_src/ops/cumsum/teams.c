@@ -73,6 +73,9 @@ XPU_FN Sum scan_band(Sums* v) {
       ADD(total, other);
     }
 #endif
+#ifdef XPU_IMPL_HIP /* Else LLVM puts the additions off until the stores, and spills their terms. */
+    UNROLLED for (int j = 0; j < WIDTH; j++) asm volatile("" : "+v"(v[i].at[j]));
+#endif
     totals[i] = total;
   }
   UNROLLED for (int d = 1; d < CHUNKS; d *= 2) {
