@@ -54,38 +54,44 @@ XPU_FN xpu_impl_mask xpu_impl_lower_half(xpu_lane_group g, uint32_t d) {
   return ((xpu_impl_mask)1 << (g.id & ~(d - 1))) - ((xpu_impl_mask)1 << (g.id & ~(2 * d - 1)));
 }
 
+/* What a lane combines with its x: that of the linked lane, or else a value that changes nothing.
+ * A GPU has more multipliers to spare than units that compare and select. */
+#define XPU_IMPL_RIVAL(type, link, before, x) (link < XPU_LANES ? before : x)
+#define XPU_IMPL_TERM(type, link, before, x)                                \
+  ((type)0.5 != 0 ? (link < XPU_LANES ? before : (type)-0.0f) : before * (type)(1 - link / XPU_LANES))
+
 /* An inclusive scan in log steps, for any mask. Where the order shows in the result, each lane has a
  * link to the active lane d before it, and doubles the link along with the value. A link with the
  * bit XPU_LANES set is past the first lane; it still names an active one, whose own link has that
  * bit too. Elsewhere each upper half takes the lower half's total, and no link needs a shuffle.
  *
  * Over a whole group, the scan's last value is a balanced tree, as a butterfly's is. */
-#define XPU_IMPL_FOLDS(op, T, type, combine, ordered)                                            \
-  XPU_FN type xpu_impl_scan_##op##_##T(xpu_lane_group g, xpu_impl_mask mask, type x) {           \
-    if (XPU_IMPL_IS_WHOLE(mask)) {                                                               \
-      XPU_IMPL_STEPS(d) {                                                                        \
-        type before = xpu_impl_fetch_##T(g, XPU_ALL_LANES, g.id - d, x);                         \
-        x = g.id >= d ? combine(before, x) : x;                                                  \
-      }                                                                                          \
-      return x;                                                                                  \
-    }                                                                                            \
-    xpu_impl_mask earlier = mask & (((xpu_impl_mask)1 << g.id) - 1);                             \
-    uint32_t link = xpu_impl_link(g, earlier);                                                   \
-    XPU_IMPL_STEPS(d) {                                                                          \
-      if (!ordered) link = xpu_impl_link(g, mask & xpu_impl_lower_half(g, d));                   \
-      else if (d > 1) link = xpu_impl_doubled(g, mask, &earlier, link, d / 2);                   \
-      type before = xpu_impl_fetch_##T(g, mask, link, x);                                        \
-      x = link < XPU_LANES ? combine(before, x) : x;                                             \
-    }                                                                                            \
-    return x;                                                                                    \
-  }                                                                                              \
-  XPU_FN type xpu_impl_fold_##op##_##T(xpu_lane_group g, xpu_impl_mask mask, type x) {           \
-    if (XPU_IMPL_IS_WHOLE(mask)) {                                                               \
-      XPU_IMPL_STEPS(d) x = combine(xpu_impl_fetch_##T(g, XPU_ALL_LANES, g.id ^ d, x), x);       \
-      return x;                                                                                  \
-    }                                                                                            \
-    x = xpu_impl_scan_##op##_##T(g, mask, x);                                                    \
-    return xpu_impl_fetch_##T(g, mask, xpu_impl_highest(mask), x);                               \
+#define XPU_IMPL_FOLDS(op, T, type, combine, taken, ordered)                                      \
+  XPU_FN type xpu_impl_scan_##op##_##T(xpu_lane_group g, xpu_impl_mask mask, type x) {            \
+    if (XPU_IMPL_IS_WHOLE(mask)) {                                                                \
+      XPU_IMPL_STEPS(d) {                                                                         \
+        type before = xpu_impl_fetch_##T(g, XPU_ALL_LANES, g.id - d, x);                          \
+        x = g.id >= d ? combine(before, x) : x;                                                   \
+      }                                                                                           \
+      return x;                                                                                   \
+    }                                                                                             \
+    xpu_impl_mask earlier = mask & (((xpu_impl_mask)1 << g.id) - 1);                              \
+    uint32_t link = xpu_impl_link(g, earlier);                                                    \
+    XPU_IMPL_STEPS(d) {                                                                           \
+      if (!ordered) link = xpu_impl_link(g, mask & xpu_impl_lower_half(g, d));                    \
+      else if (d > 1) link = xpu_impl_doubled(g, mask, &earlier, link, d / 2);                    \
+      type before = xpu_impl_fetch_##T(g, mask, link, x);                                         \
+      x = combine(taken(type, link, before, x), x);                                               \
+    }                                                                                             \
+    return x;                                                                                     \
+  }                                                                                               \
+  XPU_FN type xpu_impl_fold_##op##_##T(xpu_lane_group g, xpu_impl_mask mask, type x) {            \
+    if (XPU_IMPL_IS_WHOLE(mask)) {                                                                \
+      XPU_IMPL_STEPS(d) x = combine(xpu_impl_fetch_##T(g, XPU_ALL_LANES, g.id ^ d, x), x);        \
+      return x;                                                                                   \
+    }                                                                                             \
+    x = xpu_impl_scan_##op##_##T(g, mask, x);                                                     \
+    return xpu_impl_fetch_##T(g, mask, xpu_impl_highest(mask), x);                                \
   }
 
 #if XPU_NATIVE_LANES
@@ -111,8 +117,8 @@ XPU_FN xpu_impl_mask xpu_impl_lower_half(xpu_lane_group g, uint32_t d) {
     x = xpu_impl_fetch_##T(g, mask, lane, x);                                                     \
     return (lane < XPU_LANES) & xpu_impl_has(mask, lane) & xpu_impl_has(mask, g.id) ? x : 0;      \
   }                                                                                               \
-  XPU_IMPL_FOLDS(add, T, type, plus, (type)0.5 != 0)                                              \
-  XPU_IMPL_FOLDS(max, T, type, larger, 0)                                                         \
+  XPU_IMPL_FOLDS(add, T, type, plus, XPU_IMPL_TERM, (type)0.5 != 0)                               \
+  XPU_IMPL_FOLDS(max, T, type, larger, XPU_IMPL_RIVAL, 0)                                         \
   XPU_IMPL_LANE_FUNCTION(xpu_first_lane_##T, type,                                                \
                          xpu_impl_fetch_##T(g, mask, xpu_impl_highest(mask & (0 - mask)), x))     \
   XPU_IMPL_LANE_FUNCTION(xpu_lane_scan_##T, type, settle(xpu_impl_scan_add_##T(g, mask, x)))      \
