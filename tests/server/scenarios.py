@@ -15,7 +15,7 @@ import pytest
 
 import xpu
 from tests.support.calls import OPS
-from tests.support.compare import assert_same, to_numpy
+from tests.support.compare import assert_same
 from xpu.runtime import choice
 from xpu.verification import runner
 from xpu.verification.cases import CASES, Case
@@ -78,7 +78,7 @@ def many_calls(name, count):
     def serve(calls):
         for k in range(calls):
             rows, columns = random.integers(8, 128, 2)
-            to_numpy(ops[k % len(ops)](xpu, everything[: rows * columns].reshape(rows, columns)))
+            ops[k % len(ops)](xpu, everything[: rows * columns].reshape(rows, columns))
 
     with _own_stream(name) as put:
         everything = put(pool)
