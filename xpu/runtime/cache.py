@@ -8,7 +8,6 @@ compiled again, and a folder that cannot be written costs only time.
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -43,6 +42,8 @@ def stored(key: str, make: Callable[[], bytes]) -> bytes:
 
 
 def _write(path: Path, entry: bytes) -> None:
+    import tempfile  # It is slow to import, and only a compile needs it.
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
