@@ -61,10 +61,6 @@ class Device:
     def _uses_host_memory(self) -> bool:
         return self._site is None or "zerocopy" in self.features
 
-    def _without(self, *features: str) -> Device:
-        """The same hardware with some features masked, as XPU_DISABLE masks them."""
-        return replace(self, features=self.features.difference(features))
-
     def _variants(self, op: str) -> dict[str, Device]:
         """This device as it runs each variant of an op that it can, by the variant's name."""
         if self._site is None:
