@@ -25,7 +25,6 @@
 
 #define FOUR(i) , "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
 #define EIGHT(i) FOUR(i) FOUR(i + 4)
-#define SUMS_8 FOUR(0)
 #define SUMS_16 EIGHT(0)
 #define SUMS_32 SUMS_16 EIGHT(8)
 #define SUMS_48 SUMS_32 EIGHT(16)
