@@ -3,6 +3,19 @@
 
 typedef struct { int32_t at[TILE_ROWS / 16][TILE_COLUMNS / 16]; } Sums;
 
+#if defined(XPU_IMPL_HIP) && XPU_DOT4 == XPU_DOT4_SCALAR
+/* Word by word: with no dot instruction each byte takes a register, and whole chunks would spill. */
+XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
+  const uint32_t* row = &rows[xpu_local_id(0) / 16 * PITCH].x;
+  const uint32_t* column = &columns[xpu_local_id(0) % 16 * PITCH].x;
+  _Pragma("nounroll") for (int word = 0; word < 4 * CHUNKS; word++) {
+    UNROLLED for (int i = 0; i < TILE_ROWS / 16; i++) {
+      UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++)
+        sums->at[i][j] = dot4(row[64 * i * PITCH + word], column[64 * j * PITCH + word], sums->at[i][j]);
+    }
+  }
+}
+#else
 XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
   rows += xpu_local_id(0) / 16 * PITCH, columns += xpu_local_id(0) % 16 * PITCH;
   _Pragma("nounroll") for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -15,6 +28,7 @@ XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
     }
   }
 }
+#endif
 
 XPU_FN void spill(const Sums* sums, int which, XPU_SHARED_PTR uint32_t* slab) {
   slab += xpu_local_id(0) / 16 * SLAB_PITCH + xpu_local_id(0) % 16;

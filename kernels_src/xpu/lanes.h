@@ -78,7 +78,7 @@ XPU_FN xpu_impl_mask xpu_impl_lower_half(xpu_lane_group g, uint32_t d) {
     xpu_impl_mask earlier = mask & (((xpu_impl_mask)1 << g.id) - 1);                              \
     uint32_t link = xpu_impl_link(g, earlier);                                                    \
     XPU_IMPL_STEPS(d) {                                                                           \
-      if (!ordered) link = xpu_impl_link(g, mask & xpu_impl_lower_half(g, d));                    \
+      if (!(ordered)) link = xpu_impl_link(g, mask & xpu_impl_lower_half(g, d));                  \
       else if (d > 1) link = xpu_impl_doubled(g, mask, &earlier, link, d / 2);                    \
       type before = xpu_impl_fetch_##T(g, mask, link, x);                                         \
       x = combine(taken(type, link, before, x), x);                                               \
