@@ -45,6 +45,14 @@ def test_host_arrays_are_copied_back_and_nothing_is_fused(driven):
     assert_same(y, A * X + X[::-1])
 
 
+def test_a_kernel_that_is_made_again_loads_no_more_code(best, monkeypatch):
+    y = X.copy()
+    axpy(X, y, A, N, device=best)
+    monkeypatch.setattr(best._site.hardware, "load", None)
+    xpu.Kernel(SOURCE, "axpy")(X, y, A, N, grid=11, block=100, device=best)
+    assert_same(y, A * X + (A * X + X))
+
+
 def test_resident_arrays_and_their_slices_are_used_in_place(driven):
     y = xpu.asarray(np.ones(X.size + 3, np.float32), device=driven)
     axpy(X, y[3:], A, N)

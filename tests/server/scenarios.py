@@ -83,13 +83,13 @@ def many_calls(name, count):
     with _own_stream(name) as put:
         everything = put(pool)
         serve(int(count) // 2)
-        before, kernels = held(), len(site._functions)
+        before, kernels = held(), len(site._loaded)
         serve(int(count) // 2)
         host, blocks, reserved = np.subtract(held(), before)
     assert host < 48 << 20  # Full tables of plans take some of that.
     assert blocks <= 8
     assert reserved <= 4 << 20
-    assert len(site._functions) <= min(kernels + 16, 200)
+    assert len(site._loaded) <= min(kernels + 16, 200)
 
 
 def flushed(name):

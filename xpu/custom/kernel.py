@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,8 +37,6 @@ class Kernel:
 
     def __init__(self, source: str, name: str, *, defines: Mapping[str, Any] | None = None) -> None:
         self._text = text.read(source, name, defines)
-        self._loaded: dict[Device, signature.Loaded] = {}
-        self._lock = threading.Lock()
         self._replayed = replayable(self._run)
 
     def __repr__(self) -> str:
@@ -101,11 +98,9 @@ class Kernel:
                 f"{self._text.name} needs a compiler, and the device 'numpy' has none; "
                 "pass another device (`xpu devices` says how to get one)"
             )
-        with self._lock:
-            if call.device not in self._loaded:
-                loaded = signature.load(call.site, call.device.features, self._text)
-                self._loaded[call.device] = loaded
-            return self._loaded[call.device]
+        site, features, (source, name, defines, _) = call.site, call.device.features, self._text
+        key = features, source, name, tuple(defines.items())
+        return site.loaded(key, lambda: signature.load(site, features, self._text))
 
     def _check_launch(self, loaded: signature.Loaded, count: int, block: Sequence[int]) -> None:
         name, size = self._text.name, math.prod(block)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
 
 from xpu import dispatch, dtypes
 from xpu.arrays.numpy_kind import host_empty
@@ -14,6 +15,8 @@ from xpu.backends.base import Function, Hardware
 from xpu.runtime import cache, sources
 from xpu.runtime.pool import Lease, Pool
 from xpu.runtime.staging import Stage
+
+T = TypeVar("T")
 
 
 class Site:
@@ -24,23 +27,28 @@ class Site:
         self.pool = Pool(hardware)
         self.stage = Stage(hardware)
         self.float_fault: str | None = None  # how its floats failed the self-check
-        self._functions: dict[Hashable, Function] = {}
+        self._loaded: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
+
+    def loaded(self, key: Hashable, load: Callable[[], T]) -> T:
+        """What `load` gave the first time. Code is never unloaded: a graph may still launch it."""
+        if key not in self._loaded:
+            with self._lock:
+                if key not in self._loaded:
+                    self._loaded[key] = load()
+        return cast(T, self._loaded[key])
 
     def function(
         self, file: str, name: str, defines: Mapping[str, int | str], shared: int | None = None
     ) -> Function:
-        """A kernel of xpu's own, compiled and loaded once. `shared` makes it a specialised one."""
-        key = file, name, shared, *defines.items()
-        if key not in self._functions:
-            with self._lock:
-                if key not in self._functions:
-                    binary = cache.compiled(self.hardware.compiler, sources.assemble(file, defines))
-                    function = self.hardware.load(binary, name)
-                    if shared is not None:
-                        function = self.hardware.specialised(function, shared)
-                    self._functions[key] = function
-        return self._functions[key]
+        """A kernel of xpu's own. With `shared`, it is as from `Hardware.specialised`."""
+
+        def load() -> Function:
+            binary = cache.compiled(self.hardware.compiler, sources.assemble(file, defines))
+            function = self.hardware.load(binary, name)
+            return function if shared is None else self.hardware.specialised(function, shared)
+
+        return self.loaded((file, name, shared, *defines.items()), load)
 
 
 @dataclass(frozen=True)
