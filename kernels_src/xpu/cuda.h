@@ -81,6 +81,12 @@ XPU_FN uint32_t xpu_impl_wave_vote(uint32_t mask, int condition) {
 XPU_FN uint32_t xpu_impl_wave_fetch(uint32_t mask, uint32_t lane, uint32_t x) {
   return __shfl_sync(mask, x, lane);
 }
+/* No link leads to lane 31. With 30 as its bound, the shuffle itself says whether it found a lane. */
+XPU_FN uint32_t xpu_impl_wave_follow(uint32_t mask, uint32_t link, uint32_t x, int* found) {
+  asm volatile("{ .reg .pred p; shfl.sync.idx.b32 %0|p, %2, %3, 30, %4; selp.u32 %1, 1, 0, p; }"
+               : "=r"(x), "=r"(*found) : "r"(x), "r"(link), "r"(mask));
+  return x;
+}
 
 /* The value of lane `self ^ distance`, for a distance below 32. All 32 lanes must call it. */
 XPU_FN uint32_t xpu_impl_exchange(uint32_t x, uint32_t distance) {

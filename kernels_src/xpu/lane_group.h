@@ -1,7 +1,9 @@
-/* A lane group, and the two primitives that every lane function is built from:
+/* A lane group, and the three primitives that every lane function is built from:
  *
- *   xpu_impl_vote(g, mask, condition)  the lanes of the group whose condition holds, and maybe more
- *   xpu_impl_fetch(g, mask, lane, x)   the 32-bit x of lane `lane % XPU_LANES`, if that is in the mask
+ *   xpu_impl_vote(g, mask, condition)    the lanes of the group whose condition holds, and maybe more
+ *   xpu_impl_fetch32(g, mask, lane, x)   the x of lane `lane % XPU_LANES`, if that is in the mask
+ *   xpu_impl_follow32(g, mask, link, x, &found)
+ *                                        the x of an earlier lane, or with a link of ~0 the caller's
  *
  * In hardware, only the lanes of the mask call them. Elsewhere the whole work-group does.
  */
@@ -18,7 +20,7 @@ typedef struct { uint32_t id; } xpu_lane_group;
 #define XPU_DIVERGENT_LANE_GROUP(name) XPU_LANE_GROUP(name)
 
 #define xpu_impl_vote(g, mask, condition) xpu_impl_wave_vote(mask, condition)
-#define xpu_impl_fetch(g, mask, lane, x) xpu_impl_wave_fetch(mask, lane, x)
+#define xpu_impl_fetch32(g, mask, lane, x) xpu_impl_wave_fetch(mask, lane, x)
 
 #else
 
@@ -52,7 +54,7 @@ XPU_FN uint64_t xpu_impl_vote(xpu_lane_group g, uint64_t mask, int condition) {
   return votes;
 }
 
-XPU_FN uint32_t xpu_impl_fetch(xpu_lane_group g, uint64_t mask, uint32_t lane, uint32_t x) {
+XPU_FN uint32_t xpu_impl_fetch32(xpu_lane_group g, uint64_t mask, uint32_t lane, uint32_t x) {
   g.slots[g.id] = x;
   xpu_barrier();
   x = g.slots[lane % XPU_LANES];
@@ -61,3 +63,12 @@ XPU_FN uint32_t xpu_impl_fetch(xpu_lane_group g, uint64_t mask, uint32_t lane, u
 }
 
 #endif
+
+XPU_FN uint32_t xpu_impl_follow32(xpu_lane_group g, uint64_t mask, uint32_t link, uint32_t x, int* found) {
+#if XPU_NATIVE_LANES && defined(XPU_IMPL_CUDA)
+  return xpu_impl_wave_follow(mask, link, x, found);
+#else
+  *found = link < XPU_LANES;
+  return xpu_impl_fetch32(g, mask, *found ? link : g.id, x);
+#endif
+}
