@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Values = NDArray[Any]
+
 CODES = ("int8", "uint8")
 WORDS = ("int32", "uint32")
 FLOATS = ("float32", "float16", "bfloat16", "float64")

@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xpu import signatures
 from xpu.arguments import on_host
+from xpu.dtypes import Values
 from xpu.reference.floats import float32, rounded
-
-Values = NDArray[Any]
 
 _SHIFTS = np.array([0, 8, 16, 24], np.uint32)
 

@@ -3,17 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xpu.arguments import on_host
 from xpu.arrays.view import View
-from xpu.dtypes import CODES
+from xpu.dtypes import CODES, Values
 from xpu.products import operands
 from xpu.products.operands import Factor, Rows
 from xpu.reference.floats import float32, rounded
 from xpu.reference.quantization import quantize_dynamic
-
-Values = NDArray[Any]
 
 _PART = 1 << 20
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xpu import signatures
 from xpu.arguments import on_host
 from xpu.arrays.view import Shape
+from xpu.dtypes import Values
 from xpu.grid import Grid
 from xpu.quantized import Quantized
 from xpu.reference.floats import float32, rounded
-
-Values = NDArray[Any]
 
 
 @np.errstate(all="ignore")

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from xpu.dtypes import Values
 from xpu.products import operands
 from xpu.products.operands import Search
 from xpu.reference.floats import float32, require_denormals, rounded
 from xpu.reference.products import codes_and_scales, sums
 
-Values = NDArray[Any]
 Results = tuple[Values, Values]  # scores and indices
 
 _BLOCK_ELEMENTS = 1 << 22

@@ -15,7 +15,7 @@ from xpu.backends.base import Boxes, Facts, Function, Queue, Shape3
 from xpu.errors import OutOfMemory
 from xpu.runtime import choice, plans, sharing, sources
 from xpu.runtime.device import Device, Site
-from xpu.runtime.spaces import Space, Work, pieces
+from xpu.runtime.spaces import Space, Work, hosted_in, pieces
 
 LAUNCH_LIMIT = 1 << 30  # elements; kernels index a launch with 32 bits
 
@@ -193,7 +193,7 @@ class Call:
         self, space: Space, written: Collection[int], work: Work, *, keep_last: bool = False
     ) -> None:
         """Call `work` on pieces of a space that fit one launch and lie in device memory."""
-        if all(not view.on_host or view.constant is not None for view in space):
+        if not hosted_in(space):
             for piece in pieces(space, LAUNCH_LIMIT, keep_last=keep_last):
                 work(piece)
             return

@@ -8,7 +8,7 @@ import numpy as np
 from xpu.arrays.numpy_kind import host_empty
 from xpu.arrays.view import Memory, View, bytes_at
 from xpu.backends.base import Hardware, Queue
-from xpu.runtime.spaces import Space, Work, pieces
+from xpu.runtime.spaces import Space, Work, hosted_in, pieces
 
 PIECE = 1 << 26  # elements; short enough for Ctrl-C to be prompt
 COPIED_PIECE = 1 << 20
@@ -35,7 +35,7 @@ def shared(
 ) -> Iterator[Space]:
     """The same views with device handles. On leaving, it waits for the kernels that use them."""
     views = list(space)
-    hosted = [k for k, view in enumerate(space) if view.on_host and view.constant is None]
+    hosted = hosted_in(space)
     try:
         outputs = _share(hardware, views, hosted, written)
         yield views
@@ -54,7 +54,7 @@ def sweep(
     work: Work,
     keep_last: bool,
 ) -> None:
-    hosted = [k for k, view in enumerate(space) if view.on_host and view.constant is None]
+    hosted = hosted_in(space)
     widest = _widest(hardware, len(space))
     limit = PIECE if all(_is_native(space[k]) for k in hosted) else COPIED_PIECE
     for piece in pieces(space, min(limit, widest // 8), keep_last=keep_last):

@@ -13,6 +13,11 @@ MAX_PIECE_RANK = 10
 _ALIGNED_RUN = 256  # pieces are cut at multiples of this, so that they stay aligned
 
 
+def hosted_in(space: Space) -> list[int]:
+    """The positions of the views that kernels need from the host's memory."""
+    return [k for k, view in enumerate(space) if view.on_host and view.constant is None]
+
+
 def simplify(space: Space, *, lead: int = 0, keep_last: bool = False) -> Space:
     """The same elements on the fewest axes, in the memory order of the operand `lead`.
 

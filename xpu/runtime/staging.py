@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from xpu.arrays.view import Memory, View, dense_strides, host_view
 from xpu.backends.base import Event, Hardware, Queue
-from xpu.runtime.spaces import Space, Work, pieces
+from xpu.runtime.spaces import Space, Work, hosted_in, pieces
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -51,7 +51,7 @@ class Stage:
         self, queue: Queue, space: Space, written: Collection[int], work: Work, keep_last: bool
     ) -> None:
         """Run `work` on every piece. Host operands are either read or written, never both."""
-        hosted = [k for k, view in enumerate(space) if view.on_host and view.constant is None]
+        hosted = hosted_in(space)
         limit = (SLOT_BYTES - len(hosted) * _ALIGNMENT) // sum(space[k].itemsize for k in hosted)
         uploads = self._hardware.copy_queue()
         pending: deque[tuple[Event, list[Copy]]] = deque()

@@ -7,12 +7,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xpu import dtypes
 from xpu.arrays.view import Shape
-
-Values = NDArray[Any]
+from xpu.dtypes import Values
 
 # Zeros, denormals, the smallest and largest normals, infinities and NaNs, then 2^23, 2^24, 2^31 and
 # the float below one half.

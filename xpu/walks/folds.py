@@ -81,7 +81,7 @@ def _share_out_columns(call: Call, body: Body, space: Space) -> None:
     columns = space[0].size // length
     per_unit = _COLUMNS_PER_UNIT
     if not call.on_simd:
-        per_unit = min(per_unit, _THREADS_PER_UNIT * _width(space))
+        per_unit = min(per_unit, _THREADS_PER_UNIT * layout.chunk_width(space[1]))
     parts = min(call.facts.units * per_unit // columns, length // _SHORTEST_PART)
     if parts > layout.VECTOR_BYTES:
         parts -= parts % layout.VECTOR_BYTES  # so that rows of any length stay aligned
@@ -94,14 +94,10 @@ def _share_out_columns(call: Call, body: Body, space: Space) -> None:
         _share_out_columns(call, body, [view.narrowed(last, length - rest, rest) for view in space])
 
 
-def _width(space: Space) -> int:
-    return layout.VECTOR_BYTES // min(space[1].itemsize, 4)
-
-
 def _launch_rows(call: Call, body: Body, space: Space) -> None:
     space = simplify(space, lead=_lead(space), keep_last=True)
     inputs = [view for view in space[1:3] if view.constant is None]
-    modes = ["STEPPED" if view.constant is None else "CONSTANT" for view in space]
+    modes = layout.stepped_modes(space)
     if call.on_simd:
         modes[1:3] = map(layout.cpu_mode, space[1:3])
         layout.launch_cpu(call, body, "ROWS", space, modes)
@@ -112,7 +108,7 @@ def _launch_rows(call: Call, body: Body, space: Space) -> None:
 
 def _row_tiling(call: Call, space: Space, adjacent: bool) -> Tiling:
     length, group = space[0].shape[-1], min(256, call.facts.max_group)
-    width = _width(space)
+    width = layout.chunk_width(space[1])
     if length % width and length < 8 * width:
         width = 4  # In a short row, wide chunks would leave most elements to be read singly.
     if not adjacent or length < width:
@@ -125,14 +121,14 @@ def _row_tiling(call: Call, space: Space, adjacent: bool) -> Tiling:
 def _launch_columns(call: Call, body: Body, space: Space) -> None:
     space = simplify(space, lead=_lead(space), keep_last=True)
     tops = [view.permuted(range(view.ndim - 1)) for view in space]
-    modes = ["STEPPED" if view.constant is None else "CONSTANT" for view in space]
+    modes = layout.stepped_modes(space)
     if call.on_simd:
         for k in (1, 2):
             dense = tops[k].constant is None and tops[k].is_contiguous
             modes[k] = "DENSE" if dense else layout.cpu_mode(tops[k])
         layout.launch_cpu(call, body, "COLUMNS", space, modes, granule=256)
         return
-    for width in (_width(space), 4, 1):
+    for width in (layout.chunk_width(space[1]), 4, 1):
         modes[1:3] = (layout.gpu_mode(tops[k], width, space[k].strides[-1]) for k in (1, 2))
         if tops[0].size % width == 0 and modes[_lead(space)] in ("DENSE", "ADJACENT"):
             break

@@ -20,17 +20,13 @@ def _is_adjacent(space: Space) -> bool:
     return all(view.strides[-1] == view.itemsize for view in space[:2])
 
 
-def _width(space: Space) -> int:
-    return layout.VECTOR_BYTES // min(space[1].itemsize, 4)
-
-
 def can_hold(call: Call, space: Space) -> bool:
     length = space[0].shape[-1]
     if not _is_adjacent(space):
         return length <= _LONGEST_STRIDED_ROW["cpu" if call.on_simd else "gpu"]
     if call.on_simd:
         return length <= _LONGEST_CPU_ROW
-    return length <= call.facts.max_group * _MAX_CHUNKS * _width(space)
+    return length <= call.facts.max_group * _MAX_CHUNKS * layout.chunk_width(space[1])
 
 
 def hold_rows(call: Call, body: Body, space: Space) -> None:
@@ -40,7 +36,7 @@ def hold_rows(call: Call, body: Body, space: Space) -> None:
 
 
 def _launch(call: Call, body: Body, space: Space) -> None:
-    modes = ["STEPPED" if view.constant is None else "CONSTANT" for view in space]
+    modes = layout.stepped_modes(space)
     if call.on_simd:
         modes[:2] = map(layout.cpu_mode, space[:2])
         layout.launch_cpu(call, body, "ROWS", space, modes)
@@ -52,7 +48,7 @@ def _launch(call: Call, body: Body, space: Space) -> None:
 
 def _tiling(call: Call, space: Space) -> tuple[Tiling, bool]:
     """The tiling, and whether rows start or end inside a chunk."""
-    length, width = space[0].shape[-1], _width(space)
+    length, width = space[0].shape[-1], layout.chunk_width(space[1])
     starts = [view.narrowed(view.ndim - 1, 0, 1) for view in space[:2]]
     ragged = bool(length % width) or not all(v.is_aligned(width * v.itemsize) for v in starts)
     if not _is_adjacent(space) or (ragged and length < 4 * width):

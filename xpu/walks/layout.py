@@ -70,6 +70,15 @@ def signs_of(a: View, b: View) -> dict[str, int]:
     return {"SIGNED1": int(a.dtype.startswith("int")), "SIGNED2": int(b.dtype.startswith("int"))}
 
 
+def chunk_width(view: View) -> int:
+    return VECTOR_BYTES // min(view.itemsize, 4)
+
+
+def stepped_modes(space: Space) -> list[str]:
+    """The modes that are right for any strides."""
+    return ["STEPPED" if view.constant is None else "CONSTANT" for view in space]
+
+
 def cpu_mode(view: View, axis: int = -1) -> str:
     if view.constant is not None:
         return "CONSTANT"

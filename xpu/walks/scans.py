@@ -10,7 +10,7 @@ from functools import partial
 from xpu.arrays.view import View
 from xpu.reference.scans import BLOCK
 from xpu.runtime.call import LAUNCH_LIMIT, Call
-from xpu.runtime.spaces import Space, runs, simplify
+from xpu.runtime.spaces import Space, hosted_in, runs, simplify
 from xpu.walks import layout
 from xpu.walks.elementwise import fill_with_zeros
 from xpu.walks.layout import Body, Tiling
@@ -38,7 +38,7 @@ def scan(call: Call, sums: View, terms: View, mask: View | None) -> None:
     defines.update(IS_FLOAT=int(is_float), SOFT=int(soft), SUM_SIZE=sums.itemsize)
     defines.update(MASKED=int(mask is not None))
     space, length = layout.space_of(sums.shape, [sums, terms, mask]), sums.shape[-1]
-    resident = not any(view.on_host and view.constant is None for view in space)
+    resident = not hosted_in(space)
     if length <= BLOCK:
         _sweep(call, defines, "ALONE", space)
     elif call.variant == "lookback" and resident and length <= LAUNCH_LIMIT:
@@ -67,7 +67,7 @@ def _scan_in_three_passes(call: Call, defines: Defines, space: Space) -> None:
 
 
 def _launch_carries(call: Call, defines: Defines, space: Space) -> None:
-    body, modes = Body("cumsum/carries.c", defines), _modes(space)
+    body, modes = Body("cumsum/carries.c", defines), layout.stepped_modes(space)
     if call.on_simd:
         layout.launch_cpu(call, body, "ROWS", space, modes)
     else:
@@ -80,10 +80,6 @@ def _sweep(call: Call, defines: Defines, which: str, space: Space) -> None:
     call.sweep(simplify(space, lead=1, keep_last=True), written, work, keep_last=True)
 
 
-def _modes(space: Space) -> list[str]:
-    return ["STEPPED" if view.constant is None else "CONSTANT" for view in space]
-
-
 def _launch(call: Call, defines: Defines, space: Space) -> None:
     *rows, length = space[0].shape
     across = rows[-1] > 1 and abs(space[1].strides[-2]) < abs(space[1].strides[-1])
@@ -94,7 +90,7 @@ def _launch(call: Call, defines: Defines, space: Space) -> None:
     if call.facts.max_group < _GROUP or (across and plentiful and length <= BLOCK):
         body = Body("cumsum/serial.c", {**defines, "ALONG": 0})
         tiling = Tiling(chunks=16, group=min(64, call.facts.max_group))
-        layout.launch_gpu(call, body, "ROWS", space, _modes(space), tiling)
+        layout.launch_gpu(call, body, "ROWS", space, layout.stepped_modes(space), tiling)
     else:
         _launch_teams(call, defines, space)
 
@@ -121,7 +117,7 @@ def _launch_teams(call: Call, defines: Defines, space: Space) -> None:
         if view.constant is None
     )
     body = Body("cumsum/teams.c", {**defines, "ALIGNED": int(aligned)})
-    layout.launch_gpu(call, body, "ROWS", space, _modes(space), tiling, blocks)
+    layout.launch_gpu(call, body, "ROWS", space, layout.stepped_modes(space), tiling, blocks)
 
 
 def _team_tiling(call: Call, space: Space) -> Tiling:
