@@ -41,13 +41,13 @@ class Declared(NamedTuple):
 
 
 class Boxes(NamedTuple):
-    """A kernel argument that lets a copy engine fetch lines of bytes, 128 from each at a time."""
+    """A kernel argument that lets a copy engine fetch boxes of bytes. Axes go innermost first."""
 
     argument: int  # the position of the pointer to their memory
     offset: int
-    shape: Shape3  # batches, lines, and the bytes in each
-    strides: tuple[int, int]
-    lines: int  # in one box
+    shape: Shape3
+    strides: tuple[int, int]  # of the outer two axes; each steps over all of the axis before it
+    box: Shape3
 
 
 class Compiler(Protocol):

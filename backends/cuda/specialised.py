@@ -12,7 +12,6 @@ from xpu.backends.parameters import Parameters
 from xpu.backends.streams import StreamQueue
 
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 64
-_BOX_BYTES = 128
 
 
 class Specialised(NamedTuple):
@@ -31,9 +30,9 @@ class _TensorMap:
                 driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT8,
                 3,
                 self._pointer + self._offset,
-                [driver.cuuint64_t(extent) for extent in reversed(boxes.shape)],
-                [driver.cuuint64_t(stride) for stride in reversed(boxes.strides)],
-                [driver.cuuint32_t(extent) for extent in (_BOX_BYTES, boxes.lines, 1)],
+                [driver.cuuint64_t(extent) for extent in boxes.shape],
+                [driver.cuuint64_t(stride) for stride in boxes.strides],
+                [driver.cuuint32_t(extent) for extent in boxes.box],
                 [driver.cuuint32_t(1)] * 3,
                 driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
                 driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,

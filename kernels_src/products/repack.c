@@ -1,32 +1,27 @@
 /* Lines of bytes in any layout, copied to lines that are aligned and padded with zeros to 16 bytes.
  *
  * A thread writes 16 bytes of each of four lines. It reads words along whichever axis has its bytes
- * side by side, and else single bytes.
+ * side by side, and else single bytes. One launch takes one operand or both, so that memory stays busy.
  */
 #include "elements.h"
 #include "turns.h"
 
-#define ALONG 1
-#define ACROSS 2
-#define APART 3
+/* A layout is one of the first three, and WORDS where each run of bytes starts at a whole word. */
+enum { ALONG = 1, ACROSS = 2, APART = 4, WORDS = 8 };
 
 typedef struct {
   int64_t start, batch, line, depth; /* the source's offset and strides */
   uint32_t lines, length, pitch;
-  uint32_t tiles_down, tiles_along, unused;
+  uint32_t tiles_down, tiles_along, tiles;
 } Source;
-
-/* The threads of a group, along the lines and across them. */
-#define WIDE (LAYOUT == ALONG ? 32 : 8)
-#define TALL (GROUP / WIDE)
 
 XPU_FN uint32_t low_bytes(uint32_t word, int32_t count) {
   return count >= 4 ? word : count <= 0 ? 0 : word & ((1u << 8 * count) - 1);
 }
 
 /* `count` bytes from any address, then zeros. It reads only aligned words that hold one of them. */
-XPU_FN void load_words(uint32_t* words, int size, Bytes p, int32_t count) {
-  int32_t skew = WORD_ALIGNED ? 0 : (int32_t)((uint64_t)p % 4);
+XPU_FN void load_words(int layout, uint32_t* words, int size, Bytes p, int32_t count) {
+  int32_t skew = layout & WORDS ? 0 : (int32_t)((uint64_t)p % 4);
   XPU_GLOBAL const uint32_t* aligned = (XPU_GLOBAL const uint32_t*)(p - skew);
   uint32_t low = count > 0 ? aligned[0] : 0;
   UNROLLED for (int w = 0; w < size; w++) {
@@ -40,26 +35,16 @@ XPU_FN void load_words(uint32_t* words, int size, Bytes p, int32_t count) {
 XPU_FN uint32_t evens(uint32_t a, uint32_t b) { return (a & 0x00FF00FFu) | (b << 8 & 0xFF00FF00u); }
 XPU_FN uint32_t odds(uint32_t a, uint32_t b) { return (a >> 8 & 0x00FF00FFu) | (b & 0xFF00FF00u); }
 
-XPU_IMPL_SIZED_KERNEL(GROUP) repack(Bytes to, Bytes from, const Source source) {
-  take_turn();
-  const uint32_t self = xpu_local_id(0), tile = xpu_group_id(0) / source.tiles_along;
-  /* Across the lines, 8 neighbouring threads read one sector, and 4 write two. */
-  uint32_t along = LAYOUT == ALONG ? self % WIDE : self / 8 % WIDE;
-  uint32_t down = LAYOUT == ALONG ? self / WIDE : self / (8 * WIDE) * 8 + self % 8;
-  uint32_t batch = tile / source.tiles_down, line = 4 * (tile % source.tiles_down * TALL + down);
-  uint32_t first = 16 * (xpu_group_id(0) % source.tiles_along * WIDE + along);
-  if (line >= source.lines || first >= source.pitch) return;
-  int32_t lines = source.lines - line, length = source.length - first;
-  from += source.start + batch * source.batch + line * source.line + first * source.depth;
-
-  uint32_t words[4][4] = {{0}};
+/* A thread's 16 bytes of four lines. The source has `lines` lines left, and `length` bytes of each. */
+XPU_FN void load_lines(int layout, uint32_t (*words)[4], const Source* source, Bytes from, int32_t lines,
+                       int32_t length) {
   UNROLLED for (int i = 0; i < 4; i++) {
-    if (LAYOUT == ALONG) {
-      load_words(words[i], 4, from + i * source.line, i < lines ? length : 0);
-    } else if (LAYOUT == ACROSS) {
+    if (layout & ALONG) {
+      load_words(layout, words[i], 4, from + i * source->line, i < lines ? length : 0);
+    } else if (layout & ACROSS) {
       uint32_t x[4];
       UNROLLED for (int k = 0; k < 4; k++)
-        load_words(&x[k], 1, from + (4 * i + k) * source.depth, 4 * i + k < length ? lines : 0);
+        load_words(layout, &x[k], 1, from + (4 * i + k) * source->depth, 4 * i + k < length ? lines : 0);
       uint32_t pairs[2][2] = {{evens(x[0], x[1]), evens(x[2], x[3])}, {odds(x[0], x[1]), odds(x[2], x[3])}};
       UNROLLED for (int j = 0; j < 2; j++) {
         words[j][i] = (pairs[j][0] & 0xFFFFu) | pairs[j][1] << 16;
@@ -68,12 +53,42 @@ XPU_IMPL_SIZED_KERNEL(GROUP) repack(Bytes to, Bytes from, const Source source) {
     } else {
       UNROLLED for (int k = 0; k < 16; k++)
         if (i < lines && k < length)
-          words[i][k / 4] |= (uint32_t)from[i * source.line + k * source.depth] << k % 4 * 8;
+          words[i][k / 4] |= (uint32_t)from[i * source->line + k * source->depth] << k % 4 * 8;
     }
   }
-  to += ((uint64_t)batch * source.lines + line) * source.pitch + first;
+}
+
+XPU_FN void repack_tile(int layout, Bytes to, Bytes from, const Source* source, uint32_t tile) {
+  const uint32_t wide = layout & ALONG ? 32 : 8, tall = GROUP / wide; /* in threads */
+  const uint32_t self = xpu_local_id(0), band = tile / source->tiles_along;
+  /* Across the lines, 8 neighbouring threads read one sector, and 4 write two. */
+  uint32_t along = layout & ALONG ? self % wide : self / 8 % wide;
+  uint32_t down = layout & ALONG ? self / wide : self / (8 * wide) * 8 + self % 8;
+  uint32_t batch = band / source->tiles_down, line = 4 * (band % source->tiles_down * tall + down);
+  uint32_t first = 16 * (tile % source->tiles_along * wide + along);
+  if (line >= source->lines || first >= source->pitch) return;
+  int32_t lines = source->lines - line, length = source->length - first;
+  from += source->start + batch * source->batch + line * source->line + first * source->depth;
+
+  uint32_t words[4][4] = {{0}};
+  load_lines(layout, words, source, from, lines, length);
+  to += ((uint64_t)batch * source->lines + line) * source->pitch + first;
   UNROLLED for (int i = 0; i < 4; i++) {
     xpu_u32x4 chunk = {words[i][0], words[i][1], words[i][2], words[i][3]};
-    if (i < lines) *(XPU_GLOBAL xpu_u32x4*)(to + (uint64_t)i * source.pitch) = chunk;
+    if (i < lines) *(XPU_GLOBAL xpu_u32x4*)(to + (uint64_t)i * source->pitch) = chunk;
   }
+}
+
+XPU_IMPL_SIZED_KERNEL(GROUP) repack(Bytes to1, Bytes from1, const Source source1
+#ifdef LAYOUT2
+                                    , Bytes to2, Bytes from2, const Source source2
+#endif
+) {
+  take_turn();
+  /* Backwards, so that the lines which the product reads first are still in the cache. */
+  const uint32_t tile = xpu_num_groups(0) - 1 - xpu_group_id(0);
+  if (tile < source1.tiles) repack_tile(LAYOUT1, to1, from1, &source1, tile);
+#ifdef LAYOUT2
+  else repack_tile(LAYOUT2, to2, from2, &source2, tile - source1.tiles);
+#endif
 }

@@ -43,6 +43,19 @@ def test_batches_that_lie_inside_the_rows(torch):
     assert torch.equal(xpu.matmul(a, b), exact(a, b))
 
 
+@pytest.mark.parametrize("strides", [(16, 256, 1), (256, 256, 1), (4096, 16, 1), (256, 0, 1)])
+def test_lines_that_overlap(torch, strides):
+    a, b = codes(torch, 1 << 16).as_strided((3, 200, 256), strides), codes(torch, 300, 256).T
+    assert torch.equal(xpu.matmul(a, b.expand(3, -1, -1).clone()), exact(a, b))
+
+
+@pytest.mark.parametrize("rows", [16, 300])
+def test_every_length_of_the_last_stage(torch, rows):
+    for depth in range(2048, 2048 + 512, 16):
+        a, b = codes(torch, rows, depth), codes(torch, 4000, depth).T
+        assert torch.equal(xpu.matmul(a, b), exact(a, b)), depth
+
+
 @pytest.mark.parametrize("step", [1, 3])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_ragged_result_leaves_its_neighbours_alone(torch, dtype, step):

@@ -88,7 +88,7 @@ def kernels_to_compile(arch):
     """On one architecture of each vendor, every kernel. On the others, each kernel's code once."""
     if arch in ("sm_90", "gfx906"):
         return every_kernel(arch)
-    choices = "WALK", "PASS", "SUM_SIZE", "LAYOUT", "TILE_ROWS", "RUNS"
+    choices = "WALK", "PASS", "SUM_SIZE", "LAYOUT1", "LAYOUT2", "TILE_ROWS", "RUNS"
     unlike = {(k.file, *map(k.defines.get, choices)): k for k in reversed(every_kernel(arch))}
     return list(unlike.values())
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xpu.arrays.view import Shape
 from xpu.backends.base import Boxes
-from xpu.products.product import COLUMNS, OUT, ROWS, A, B, Product, launch, pieces_in
+from xpu.products.product import BATCH, COLUMNS, DEPTH, OUT, ROWS, A, B, Product, launch, pieces_in
 from xpu.runtime.call import Call
 from xpu.walks.layout import VECTOR_BYTES
 
@@ -59,7 +59,7 @@ def candidates(product: Product) -> Iterator[Tile]:
 
 def _clocks(tile: Tile, product: Product, units: int) -> float:
     """A step takes as long as the slowest of the tensor cores, shared memory and the loads."""
-    count, depth = tile.number_in(product.shape), product.shape[-1]
+    count, depth = tile.number_in(product.shape), product.shape[DEPTH]
     fetched = (tile.rows + tile.columns / tile.cluster) * _STEP
     step = max(
         tile.consumers * 2 * tile.columns,
@@ -79,7 +79,7 @@ def choose(product: Product, units: int) -> Tile:
 
 def run(call: Call, product: Product) -> None:
     tile, out = choose(product, call.facts.units), product.views[OUT]
-    steps = tile.steps(product.shape[-1])
+    steps = tile.steps(product.shape[DEPTH])
     stage_bytes = tile.lines * steps * _STEP
     other_bytes = tile.consumers * _CONSUMER_BYTES + _BARRIER_BYTES
     stages = min((_SHARED_BYTES - other_bytes) // stage_bytes, _MAX_STAGES)
@@ -114,9 +114,13 @@ def _has_aligned_rows(product: Product) -> bool:
 
 
 def _boxes(product: Product, k: int, axis: int, lines: int) -> Boxes:
+    """The axes go by their strides. `place_of` in the kernel orders its coordinates alike."""
     view = product.views[k]
-    count, depth = view.shape[axis], view.shape[-1]
-    pitch = view.strides[axis] if count > 1 else depth
-    batches = view.shape[0] if view.strides[0] else 1
-    strides = view.strides[0] if batches > 1 else count * pitch, pitch
-    return Boxes(k, view.offset, (batches, count, depth), strides, lines)
+    batches, count, depth = view.shape[BATCH], view.shape[axis], view.shape[DEPTH]
+    batch_stride, pitch = view.strides[BATCH], view.strides[axis] if count > 1 else depth
+    if 0 < batch_stride < pitch:
+        return Boxes(
+            k, view.offset, (depth, batches, count), (batch_stride, pitch), (_STEP, 1, lines)
+        )
+    shape = depth, count, batches if batch_stride else 1
+    return Boxes(k, view.offset, shape, (pitch, batch_stride or count * pitch), (_STEP, lines, 1))

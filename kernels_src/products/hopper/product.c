@@ -41,13 +41,19 @@ XPU_FN Spot corner_of(const Shape& shape, uint32_t index) {
   return corner;
 }
 
+/* The start of a line in a tensor map, whose axes go by their strides. */
+XPU_FN uint3 place_of(uint32_t batch, int64_t batch_stride, uint32_t line, int64_t pitch) {
+  if (!batch_stride) return {0, line, 0};
+  return batch_stride < pitch ? uint3{0, batch, line} : uint3{0, line, batch};
+}
+
 XPU_FN void produce(Shared& shared, const Shape& shape, const TensorMap& a, const TensorMap& b) {
   const uint32_t across = xpu_group_id(0) % CLUSTER * TILE_COLUMNS / CLUSTER;
   Ring ring;
   FOR_EACH_TILE(index) {
     Spot corner = corner_of(shape, index);
-    uint3 rows = {0, corner.row, shape.of[A].batch ? corner.batch : 0};
-    uint3 columns = {0, corner.column + across, shape.of[B].batch ? corner.batch : 0};
+    uint3 rows = place_of(corner.batch, shape.of[A].batch, corner.row, shape.of[A].row);
+    uint3 columns = place_of(corner.batch, shape.of[B].batch, corner.column + across, shape.of[B].column);
     for (; rows.x < shape.depth; ring.advance()) {
       auto& stage = shared.stages[ring.stage];
       uint32_t full = shared_address(&shared.full[ring.stage]);

@@ -5,8 +5,7 @@
  */
 #include "products/signs.h"
 
-#define NAMES_8 "%3,%4,%5,%6"
-#define NAMES_16 NAMES_8 ",%7,%8,%9,%10"
+#define NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"
 #define NAMES_32 NAMES_16 ",%11,%12,%13,%14,%15,%16,%17,%18"
 #define NAMES_48 NAMES_32 ",%19,%20,%21,%22,%23,%24,%25,%26"
 #define NAMES_64 NAMES_48 ",%27,%28,%29,%30,%31,%32,%33,%34"
@@ -23,8 +22,8 @@
 #define NAMES_240 NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122"
 #define NAMES_256 NAMES_240 ",%123,%124,%125,%126,%127,%128,%129,%130"
 
-#define FOUR(i) , "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
-#define EIGHT(i) FOUR(i) FOUR(i + 4)
+#define SUM(i) , "+r"(sums[i])
+#define EIGHT(i) SUM(i) SUM(i + 1) SUM(i + 2) SUM(i + 3) SUM(i + 4) SUM(i + 5) SUM(i + 6) SUM(i + 7)
 #define SUMS_16 EIGHT(0)
 #define SUMS_32 SUMS_16 EIGHT(8)
 #define SUMS_48 SUMS_32 EIGHT(16)
