@@ -1,11 +1,22 @@
 /* Elements in memory. Whatever its type, a value travels as one word: float32 bits for floats, else
  * the widened integer. */
-#include "xpu.h"
+#include "xpu/core.h"
 
 enum { INT8, UINT8, UINT16, WORD, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, INT64, UINT64 };
 
 typedef XPU_GLOBAL uint8_t* Bytes;
+#ifdef XPU_IMPL_OPENCL
+typedef uint2 Words2;
+typedef uint4 Words4;
+#else
+typedef struct alignas(8) { uint32_t x, y; } Words2;
+typedef struct alignas(16) { uint32_t x, y, z, w; } Words4;
+#endif
+
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1") /* NVRTC 13.0 does not know "nounroll". */
+/* For CPUs. A result may be one of the inputs itself, but never overlaps one in any other way. */
+#define VECTORISED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1)")
 
 XPU_FN uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 XPU_FN uint32_t greatest(uint32_t a, uint32_t b) { return a > b ? a : b; }

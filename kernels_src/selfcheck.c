@@ -1,5 +1,5 @@
 /* The known-answer check of a device: nine results for each pair of words. */
-#include "xpu.h"
+#include "xpu/core.h"
 
 XPU_KERNEL selfcheck(XPU_GLOBAL const uint32_t* pairs, XPU_GLOBAL uint32_t* results) {
   uint32_t a = pairs[2 * xpu_global_id(0)], b = pairs[2 * xpu_global_id(0) + 1];

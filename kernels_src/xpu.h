@@ -6,30 +6,7 @@
 #ifndef XPU_H
 #define XPU_H
 
-/* Values of XPU_DOT4. Left undefined, it follows the compiler's own macros. */
-#define XPU_DOT4_SCALAR 1
-#define XPU_DOT4_DP4A 2
-#define XPU_DOT4_SDOT4 3
-#define XPU_DOT4_SUDOT4 4
-
-#ifndef XPU_LANES
-#define XPU_LANES 32
-#endif
-
-#if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
-#include "xpu/opencl.h"
-#elif defined(__HIP__)
-#include "xpu/hip.h"
-#elif defined(__CUDACC__)
-#include "xpu/cuda.h"
-#else
-#include "xpu/host.h"
-#endif
-
-#include "xpu/floats.h"
-#include "xpu/convert.h"
-#include "xpu/dot.h"
-#include "xpu/float_dot.h"
+#include "xpu/core.h"
 #ifndef XPU_IMPL_HOST
 #include "xpu/hints.h"
 #include "xpu/lanes.h"

@@ -104,7 +104,7 @@ XPU_FN uint64_t find_floor(Counts bins, Counts sections, Candidates c, uint32_t 
 
 /* Bitonic, largest first. */
 XPU_FN void sort(XPU_SHARED_PTR uint64_t* keys) {
-  _Pragma("nounroll") for (uint32_t span = 2, gap = 1; span <= ROOM; gap = gap > 1 ? gap / 2 : (span *= 2) / 2) {
+  ROLLED for (uint32_t span = 2, gap = 1; span <= ROOM; gap = gap > 1 ? gap / 2 : (span *= 2) / 2) {
     SHARED_LOOP(i, ROOM / 2) {
       uint32_t low = 2 * i - (i & (gap - 1));
       uint64_t x = keys[low], y = keys[low + gap];

@@ -8,7 +8,7 @@ typedef struct { int32_t at[TILE_ROWS / 16][TILE_COLUMNS / 16]; } Sums;
 XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
   const uint32_t* row = &rows[xpu_local_id(0) / 16 * PITCH].x;
   const uint32_t* column = &columns[xpu_local_id(0) % 16 * PITCH].x;
-  _Pragma("nounroll") for (int word = 0; word < 4 * CHUNKS; word++) {
+  ROLLED for (int word = 0; word < 4 * CHUNKS; word++) {
     UNROLLED for (int i = 0; i < TILE_ROWS / 16; i++) {
       UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++)
         sums->at[i][j] = dot4(row[64 * i * PITCH + word], column[64 * j * PITCH + word], sums->at[i][j]);
@@ -18,11 +18,11 @@ XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
 #else
 XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
   rows += xpu_local_id(0) / 16 * PITCH, columns += xpu_local_id(0) % 16 * PITCH;
-  _Pragma("nounroll") for (int chunk = 0; chunk < CHUNKS; chunk++) {
-    xpu_u32x4 held[TILE_COLUMNS / 16];
+  ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    Words4 held[TILE_COLUMNS / 16];
     UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++) held[j] = columns[16 * j * PITCH + chunk];
     UNROLLED for (int i = 0; i < TILE_ROWS / 16; i++) {
-      xpu_u32x4 row = rows[16 * i * PITCH + chunk];
+      Words4 row = rows[16 * i * PITCH + chunk];
       UNROLLED for (int j = 0; j < TILE_COLUMNS / 16; j++)
         sums->at[i][j] = dot16(row, held[j], sums->at[i][j]);
     }

@@ -13,13 +13,13 @@
 #define AHEAD (XPU_DOT4 == XPU_DOT4_SCALAR ? 3 : TILE_ROWS > 2 || GATHERED ? 4 : 8)
 
 /* A thread's next `count` chunks. All its loads from the column start before the first is used. */
-XPU_FN void add(int32_t* sums, const Product* p, Spot corner, XPU_GLOBAL const xpu_u32x4* column,
+XPU_FN void add(int32_t* sums, const Product* p, Spot corner, XPU_GLOBAL const Words4* column,
                 uint32_t first, int count) {
-  xpu_u32x4 held[AHEAD];
+  Words4 held[AHEAD];
   UNROLLED for (int i = 0; i < AHEAD; i++)
     if (i < count) held[i] = column[first + i * TEAM];
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
-    XPU_GLOBAL const xpu_u32x4* row = (XPU_GLOBAL const xpu_u32x4*)row_address(p, A, corner.batch, corner.row + r);
+    XPU_GLOBAL const Words4* row = (XPU_GLOBAL const Words4*)row_address(p, A, corner.batch, corner.row + r);
     UNROLLED for (int i = 0; i < AHEAD; i++)
       if (i < count) sums[r] = dot16(row[first + i * TEAM], held[i], sums[r]);
   }
@@ -30,15 +30,15 @@ XPU_IMPL_SIZED_KERNEL(GROUP) product(PRODUCT_PARAMETERS) {
   const Product p = PRODUCT;
   const uint32_t self = xpu_local_id(0), chunks = shape.depth / 16;
   Spot corner = tile_at(&shape, TILE_ROWS, TILE_COLUMNS, xpu_group_id(0));
-  XPU_GLOBAL const xpu_u32x4* column = (XPU_GLOBAL const xpu_u32x4*)column_address(
+  XPU_GLOBAL const Words4* column = (XPU_GLOBAL const Words4*)column_address(
       &p, B, corner.batch, source_column(&p, corner) + self / TEAM);
 
   int32_t sums[TILE_ROWS] = {0};
   uint32_t next = self % TEAM;
-  _Pragma("nounroll") for (; next + (AHEAD - 1) * TEAM < chunks; next += AHEAD * TEAM)
+  ROLLED for (; next + (AHEAD - 1) * TEAM < chunks; next += AHEAD * TEAM)
     add(sums, &p, corner, column, next, AHEAD);
   if (AHEAD > 3 && next + 2 * TEAM < chunks) add(sums, &p, corner, column, next, 3), next += 3 * TEAM;
-  _Pragma("nounroll") for (; next < chunks; next += TEAM) add(sums, &p, corner, column, next, 1);
+  ROLLED for (; next < chunks; next += TEAM) add(sums, &p, corner, column, next, 1);
 
   UNROLLED for (int r = 0; r < TILE_ROWS; r++) shares[r][self] = sums[r];
   xpu_barrier();

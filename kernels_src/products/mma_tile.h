@@ -30,10 +30,10 @@ XPU_FN void mma(int32_t* c, uint2 upper, uint2 lower, uint2 b) {
 XPU_FN void accumulate(Sums* sums, Chunks rows, Chunks columns) {
   const uint32_t warp = xpu_local_id(0) / 32, lane = xpu_local_id(0) % 32;
   rows += warp / 4 * 16 * PITCH + lane, columns += warp % 4 * WARP_COLUMNS * PITCH + lane;
-  xpu_u32x4 b[WARP_COLUMNS / 8];
+  Words4 b[WARP_COLUMNS / 8];
   UNROLLED for (int j = 0; j < WARP_COLUMNS / 8; j++) b[j] = columns[8 * j * PITCH];
   UNROLLED for (int i = 0; i < TILE_ROWS / 32; i++) {
-    xpu_u32x4 upper = rows[32 * i * PITCH], lower = rows[(32 * i + 8) * PITCH];
+    Words4 upper = rows[32 * i * PITCH], lower = rows[(32 * i + 8) * PITCH];
     UNROLLED for (int j = 0; j < WARP_COLUMNS / 8; j++)
       mma(sums->at[i][j], {upper.x, upper.y}, {lower.x, lower.y}, {b[j].x, b[j].y});
     UNROLLED for (int j = 0; j < WARP_COLUMNS / 8; j++)

@@ -74,8 +74,8 @@ XPU_FN void repack_tile(int layout, Bytes to, Bytes from, const Source* source, 
   load_lines(layout, words, source, from, lines, length);
   to += ((uint64_t)batch * source->lines + line) * source->pitch + first;
   UNROLLED for (int i = 0; i < 4; i++) {
-    xpu_u32x4 chunk = {words[i][0], words[i][1], words[i][2], words[i][3]};
-    if (i < lines) *(XPU_GLOBAL xpu_u32x4*)(to + (uint64_t)i * source->pitch) = chunk;
+    Words4 chunk = {words[i][0], words[i][1], words[i][2], words[i][3]};
+    if (i < lines) *(XPU_GLOBAL Words4*)(to + (uint64_t)i * source->pitch) = chunk;
   }
 }
 

@@ -3,7 +3,7 @@
 
 #define SLAB_PITCH (TILE_COLUMNS + 1)
 
-XPU_FN int32_t dot16(xpu_u32x4 a, xpu_u32x4 b, int32_t c) {
+XPU_FN int32_t dot16(Words4 a, Words4 b, int32_t c) {
   return dot4(a.w, b.w, dot4(a.z, b.z, dot4(a.y, b.y, dot4(a.x, b.x, c))));
 }
 

@@ -12,7 +12,7 @@
 #define FETCHES ((LINES * CHUNKS + GROUP - 1) / GROUP)
 #define SLAB_ROWS 32
 
-typedef XPU_SHARED_PTR xpu_u32x4* Chunks;
+typedef XPU_SHARED_PTR Words4* Chunks;
 
 #include "products/slab.h"
 #if MMA
@@ -64,23 +64,23 @@ XPU_FN void multiply(Sums* sums, Chunks stages, const Sources* from, uint32_t de
 #define STAGES 1 /* and a second one in registers */
 
 /* Member by member: AMD's compiler keeps a struct that is copied whole in scratch memory. */
-XPU_FN void fetch(xpu_u32x4* held, const Sources* from, uint32_t step, uint32_t depth) {
+XPU_FN void fetch(Words4* held, const Sources* from, uint32_t step, uint32_t depth) {
   UNROLLED for (int f = 0; f < FETCHES; f++) {
     held[f].x = held[f].y = held[f].z = held[f].w = 0;
     if (has_line(f) && offset_of(step) < depth) {
-      const xpu_u32x4 chunk = *(XPU_GLOBAL xpu_u32x4*)(from->line[f] + offset_of(step));
+      const Words4 chunk = *(XPU_GLOBAL Words4*)(from->line[f] + offset_of(step));
       held[f].x = chunk.x, held[f].y = chunk.y, held[f].z = chunk.z, held[f].w = chunk.w;
     }
   }
 }
 
 XPU_FN void multiply(Sums* sums, Chunks stage, const Sources* from, uint32_t depth) {
-  xpu_u32x4 held[FETCHES];
+  Words4 held[FETCHES];
   fetch(held, from, 0, depth);
   for (uint32_t step = 0; step < pieces_in(depth, 16 * CHUNKS); step++) {
     xpu_barrier();
     UNROLLED for (int f = 0; f < FETCHES; f++) {
-      const xpu_u32x4 chunk = {held[f].x, held[f].y, held[f].z, held[f].w};
+      const Words4 chunk = {held[f].x, held[f].y, held[f].z, held[f].w};
       if (has_line(f)) stage[slot_of(f)] = chunk;
     }
     xpu_barrier();
@@ -94,7 +94,7 @@ XPU_FN void multiply(Sums* sums, Chunks stage, const Sources* from, uint32_t dep
 #define SLAB_CHUNKS (SLAB_ROWS * SLAB_PITCH / 4)
 
 XPU_IMPL_SIZED_KERNEL(GROUP) product(PRODUCT_PARAMETERS) {
-  XPU_SHARED xpu_u32x4 room[STAGE_CHUNKS > SLAB_CHUNKS ? STAGE_CHUNKS : SLAB_CHUNKS];
+  XPU_SHARED Words4 room[STAGE_CHUNKS > SLAB_CHUNKS ? STAGE_CHUNKS : SLAB_CHUNKS];
   const Product p = PRODUCT;
   Spot corner = tile_at(&shape, TILE_ROWS, TILE_COLUMNS, xpu_group_id(0));
   Sources from;

@@ -5,14 +5,6 @@
  */
 typedef struct { uint32_t word[WIDTH]; } Chunk;
 
-#ifdef XPU_IMPL_OPENCL
-typedef uint2 Words2;
-typedef uint4 Words4;
-#else
-typedef struct alignas(8) { uint32_t x, y; } Words2;
-typedef struct alignas(16) { uint32_t x, y, z, w; } Words4;
-#endif
-
 XPU_FN Chunk zero_chunk(void) {
   Chunk chunk;
   UNROLLED for (int w = 0; w < WIDTH; w++) chunk.word[w] = 0;

@@ -1,8 +1,6 @@
 /* CPU walks give a work-item long runs and plain loops, which the compiler turns into vector code.
  * Here a mode only fixes the stride of the inner loop at compile time; nothing needs alignment. */
 
-/* A result may be one of the inputs itself, but never overlaps one in any other way. */
-#define VECTORISED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1)")
 #define VECTORISED_SUM _Pragma("clang loop vectorize_width(32) interleave_count(1)")
 
 XPU_FN int64_t stride_of(int k, int64_t stride) {

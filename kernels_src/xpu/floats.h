@@ -1,5 +1,10 @@
 /* Floats whose every NaN is the positive quiet one. */
 XPU_FN float xpu_impl_quiet(float x) { return x != x ? xpu_impl_float(0x7FC00000u) : x; }
+#if XPU_IMPL_FLOAT64
+XPU_FN double xpu_impl_quiet64(double x) {
+  return x != x ? xpu_impl_double((uint64_t)0x7FF80000u << 32) : x;
+}
+#endif
 
 /* These skip a NaN and put -0.0 below 0.0. C's fmin and fmax leave the zeros to the vendor. */
 XPU_FN float xpu_min_f32(float a, float b) {

@@ -20,9 +20,9 @@ from tests.support import needs
 ARCHITECTURES = ("sm_50", "sm_61", "sm_75", "sm_80", "sm_90", "sm_120")
 
 
-def _nvrtc_for(arch):
+def _nvrtc_for(arch, older):
     need, package, library = "nvrtc", "nvidia-cuda-nvrtc", "libnvrtc.so.13"
-    if int(arch.removeprefix("sm_")) < 75:
+    if older or int(arch.removeprefix("sm_")) < 75:
         need, package, library = "nvrtc12", "nvidia-cuda-nvrtc-cu12", "libnvrtc.so.12"
     try:
         importlib.metadata.version("cuda-bindings")
@@ -32,8 +32,8 @@ def _nvrtc_for(arch):
     return next(str(file.locate()) for file in files if file.name == library)
 
 
-def _in_own_process(job, arch, sources):
-    command = [sys.executable, "-m", "tests.compiled.nvidia", job, _nvrtc_for(arch), arch]
+def _in_own_process(job, arch, sources, older=False):
+    command = [sys.executable, "-m", "tests.compiled.nvidia", job, _nvrtc_for(arch, older), arch]
     root = Path(__file__).parents[2]
     done = subprocess.run(
         command, input=json.dumps(sources), capture_output=True, text=True, cwd=root, check=False
@@ -42,9 +42,12 @@ def _in_own_process(job, arch, sources):
     return json.loads(done.stdout)
 
 
-def compile_all(arch, *sources):
-    """Compile each source as xpu does, and give the bytes of stack that it needs."""
-    return _in_own_process("stack", arch, sources)
+def compile_all(arch, *sources, older=False):
+    """Compile each source as xpu does, and give the bytes of stack that it needs.
+
+    With `older`, NVRTC 12 does it even where 13 could.
+    """
+    return _in_own_process("stack", arch, sources, older)
 
 
 def disassemble(arch, *sources):

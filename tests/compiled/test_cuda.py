@@ -23,6 +23,11 @@ def test_every_kernel_compiles_without_local_memory(arch):
     assert [kernel for kernel, stack in zip(kernels, stacks, strict=True) if stack] == []
 
 
+def test_the_products_compile_with_nvrtc_12_too(arch):
+    products = {k.file: k.source for k in every_kernel(arch) if k.file.startswith("products/")}
+    assert set(compile_all(arch, *products.values(), older=True)) == {0}
+
+
 def test_no_size_of_a_product_needs_local_memory(arch):
     if arch == "sm_90":
         file, sizes = "products/hopper/product.c", [{"RUN": run} for run in hopper.RUNS]

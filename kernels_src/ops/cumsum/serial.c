@@ -32,7 +32,7 @@ XPU_FN int64_t offset_of(int k, const Layout* layout, uint32_t position, int par
 
 #define FOR_PARTS(j, count, statement)                                      \
   if (count == PACK) { UNROLLED for (int j = 0; j < PACK; j++) statement; } \
-  else { _Pragma("nounroll") for (int j = 0; j < (int)count; j++) statement; }
+  else { ROLLED for (int j = 0; j < (int)count; j++) statement; }
 
 XPU_FN Pack load_pack(const Layout* layout, Place place, uint32_t position, uint32_t count) {
   Parts x = {(Pack)0};

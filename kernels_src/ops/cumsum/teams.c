@@ -5,6 +5,7 @@
  * the hardware has them, and else one thread. With ALIGNED, a whole chunk is one access.
  */
 #include "ops/cumsum/sums.h"
+#include "xpu/lanes.h"
 
 #define BAND (!XPU_NATIVE_LANES ? 1 : TEAM < 32 ? TEAM : 32)
 #define BANDS (TEAM / BAND)

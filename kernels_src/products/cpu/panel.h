@@ -1,6 +1,5 @@
 /* How the CPU kernels end: a row's sums for a panel of 64 columns become results. */
 #define PANEL 64
-#define VECTORISED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1)")
 
 typedef union { uint32_t at[PANEL]; Vector vectors[PANEL / LANES]; } Sums;
 

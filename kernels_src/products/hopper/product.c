@@ -77,7 +77,7 @@ XPU_FN void release(Shared& shared, uint32_t stage) {
 XPU_FN void multiply(uint32_t (&sums)[TILE_COLUMNS / 2], Shared& shared, Ring& ring, uint32_t consumer,
                      uint32_t depth) {
   uint32_t previous = 0;
-  _Pragma("nounroll") for (uint32_t k = 0; k < depth; k += STEPS * STEP, ring.advance()) {
+  ROLLED for (uint32_t k = 0; k < depth; k += STEPS * STEP, ring.advance()) {
     auto& stage = shared.stages[ring.stage];
     uint64_t a = describe_lines(shared_address(stage.rows) + consumer * 64 * STEP);
     uint64_t b = describe_lines(shared_address(stage.columns));
