@@ -43,9 +43,9 @@ class Quantized:
     ) -> Quantized:
         """From parts that xpu made, without checking them again."""
         made = object.__new__(cls)
-        made.__dict__.update(
-            values=values, scale=scale, zero_point=zero_point, block_size=block_size
-        )
+        fields = made.__dict__
+        fields["values"], fields["scale"] = values, scale
+        fields["zero_point"], fields["block_size"] = zero_point, block_size
         return made
 
     @property

@@ -217,15 +217,13 @@ def _rebuilder(result: Any, slots: Mapping[int, int]) -> Callable[[list[Any]], A
     """A function from the arrays of a replayed call to its result."""
     if result is None:
         return lambda arrays: None
-    if not isinstance(result, Quantized | tuple):
-        return itemgetter(slots[id(result)])
-    parts = result if isinstance(result, tuple) else parts_of(result)
-    pick = _picker([slots[id(part)] for part in parts if part is not None])
     if isinstance(result, tuple):
-        return pick
-    rest = (None, result.block_size) if result.zero_point is None else (result.block_size,)
-    return lambda arrays: Quantized._trusted(*(*pick(arrays), *rest))
-
-
-def parts_of(quantized: Quantized) -> tuple[Any, ...]:
-    return quantized.values, quantized.scale, quantized.zero_point
+        return _picker([slots[id(part)] for part in result])
+    if not isinstance(result, Quantized):
+        return itemgetter(slots[id(result)])
+    make, size = Quantized._trusted, result.block_size
+    values, scale = slots[id(result.values)], slots[id(result.scale)]
+    if result.zero_point is None:
+        return lambda arrays: make(arrays[values], arrays[scale], None, size)
+    zero_point = slots[id(result.zero_point)]
+    return lambda arrays: make(arrays[values], arrays[scale], arrays[zero_point], size)

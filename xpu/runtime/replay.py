@@ -18,7 +18,7 @@ from xpu import arrays
 from xpu.arrays.kind import ReplayKind
 from xpu.quantized import Quantized
 from xpu.runtime.device import Device
-from xpu.runtime.plans import Plan, Recording, parts_of
+from xpu.runtime.plans import Plan, Recording
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,7 +58,8 @@ def _describe(values: Any, key: list[Any], objects: list[Any], pointers: list[in
             key += cls, value if value and value == value else np.asarray(value).tobytes()
         elif role is _QUANTIZED:
             key.append(cls)
-            if not _describe((*parts_of(value), value.block_size), key, objects, pointers):
+            fields = value.values, value.scale, value.zero_point, value.block_size
+            if not _describe(fields, key, objects, pointers):
                 return False
         elif role is None or (signature := role.signature(value)) is None:  # type: ignore[union-attr]
             return False
