@@ -26,6 +26,12 @@ XPU_FN void open_panel(Panel* panel, const Product* p, Spot corner) {
   load_terms(panel->second, p, B_SECOND, TYPE6, corner, panel->inside);
 }
 
+/* The memory of a row's results arrives while they are summed. */
+XPU_FN void ask_for_row(const Product* p, const Panel* panel, uint32_t batch, uint32_t row) {
+  Bytes to = address(p, OUT, batch, row, panel->column / RUN);
+  UNROLLED for (int i = 0; RUN == 1 && i < PANEL * element_size(TYPE0); i += 64) ask_for(to + i);
+}
+
 XPU_FN void finish_row(const Product* p, const Panel* panel, uint32_t batch, uint32_t row, Sums* sums) {
   const Terms of_row = row_terms(p, batch, row);
   VECTORISED for (int j = 0; j < PANEL; j++) {

@@ -110,6 +110,7 @@ XPU_FN void run_task(const Product* p, Packed packed, Spot corner, uint32_t end)
     }
     for (uint32_t i = 0; i * PANEL < columns; i++) {
       Sums sums[TILE_ROWS];
+      for (uint32_t r = 0; r < least(TILE_ROWS, end - top); r++) ask_for_row(p, &panels[i], corner.batch, top + r);
       for (uint32_t across = 0; across < panels[i].inside; across += STRIP)
         multiply(sums, across / LANES, rows, excess, lanes_of(packed, i * PANEL + across, depth), depth,
                  row_address(p, A, corner.batch, top + TILE_ROWS + i % 2 * 3));
