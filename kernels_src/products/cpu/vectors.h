@@ -78,9 +78,10 @@ XPU_FN Vector load_some(Bytes p, uint32_t count) {
   return v.whole;
 }
 
+/* Into L2. On Zen 4, prefetching into L1 makes a search of one query take a third longer. */
 XPU_FN void ask_for(Bytes p) {
 #if VNNI || AVX2
-  __asm__ volatile("prefetcht0 %0" :: "m"(*p));
+  __asm__ volatile("prefetcht1 %0" :: "m"(*p));
 #endif
 }
 
