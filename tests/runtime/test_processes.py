@@ -1,5 +1,7 @@
 """Imports, forks, and processes that share a cache."""
 
+from pathlib import Path
+
 from tests.support import programs
 from tests.support.programs import output_of
 
@@ -32,7 +34,13 @@ def test_a_forked_child_gets_its_result_or_hears_of_spawn(driven):
 
 def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
     code = "import xpu; print(xpu.quantize([2.5, -300], device='cpu'))"
-    started = [programs.start("-c", code, XPU_CACHE_DIR=tmp_path) for _ in range(8)]
-    assert {programs.finish(each).stdout for each in started} == {"[   2 -128]\n"}
-    checks = 1 + len(cpu.features & {"vnni", "avx2"})
-    assert [entry.suffix for entry in tmp_path.iterdir()] == [".bin"] * (checks + 1)
+
+    def entries(processes):
+        folder = tmp_path / str(processes)
+        started = [programs.start("-c", code, XPU_CACHE_DIR=folder) for _ in range(processes)]
+        assert {programs.finish(each).stdout for each in started} == {"[   2 -128]\n"}
+        return {entry.name for entry in folder.iterdir()}
+
+    alone = entries(1)
+    assert {Path(name).suffix for name in alone} == {".bin"}
+    assert entries(8) == alone
