@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tests.support import programs
 from tests.support.programs import output_of
+from xpu import dispatch
 
 
 def test_importing_loads_no_driver_and_no_heavy_library():
@@ -42,5 +43,8 @@ def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
         return {entry.name for entry in folder.iterdir()}
 
     alone = entries(1)
-    assert {Path(name).suffix for name in alone} == {".bin"}
+    # What the CPU has is checked, even where the driver's target lacks it.
+    probed = cpu._site.hardware.facts.features - dispatch.disabled_features()
+    checks = 1 + len(probed & {"vnni", "avx2"})
+    assert [Path(name).suffix for name in alone] == [".bin"] * (checks + 1)
     assert entries(8) == alone
