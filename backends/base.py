@@ -1,9 +1,10 @@
-"""What every backend provides: a probe, a compiler and a device."""
+"""What every backend provides: a probe, a compiler and a driver."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -11,14 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 HostBytes: TypeAlias = NDArray[np.uint8]
-Handle: TypeAlias = Any  # device memory: an integer pointer, or a driver's buffer object
 Function: TypeAlias = Any
 Event: TypeAlias = Any
 Shape3: TypeAlias = tuple[int, int, int]
+Executor: TypeAlias = Callable[[list[int], int], None]  # takes each slot's address, and a stream
+
+POINTER = 0  # in a Signature, in place of a size
 
 
 @dataclass(frozen=True)
-class Facts:
+class DeviceInfo:
     """What the driver says about a device."""
 
     name: str
@@ -40,14 +43,34 @@ class Declared(NamedTuple):
     is_const: bool
 
 
-class Boxes(NamedTuple):
-    """A kernel argument that lets a copy engine fetch boxes of bytes. Axes go innermost first."""
+class Signature(NamedTuple):
+    """How a kernel is called."""
 
-    argument: int  # the position of the pointer to their memory
-    offset: int
+    sizes: tuple[int, ...]  # of each parameter in bytes, or POINTER
+    takes_offsets: bool = False  # on OpenCL, in a last parameter, one for each pointer
+    tensor_maps: int = 0  # as last parameters
+    shared: int = 0  # bytes of dynamic shared memory
+    dependent: bool = False  # It may start early, and itself waits for the kernel before it.
+
+
+class TensorMap(NamedTuple):
+    """Lets a copy engine fetch boxes of bytes. Axes go innermost first."""
+
+    pointer: int  # which of the launch's pointers it starts at
     shape: Shape3
     strides: tuple[int, int]  # of the outer two axes; each steps over all of the axis before it
     box: Shape3
+
+
+class Launch(NamedTuple):
+    function: Function
+    grid: Shape3
+    block: Shape3
+    pointers: tuple[tuple[int, int], ...]  # a slot, and an offset from its address
+    values: bytes  # the other parameters, one after another
+    tensor_maps: tuple[TensorMap, ...] = ()
+    # Without `has_pointers`: the bytes used around each pointer, and whether they are written.
+    extents: tuple[tuple[int, int, bool], ...] = ()
 
 
 class Compiler(Protocol):
@@ -63,105 +86,93 @@ class Compiler(Protocol):
         """Compile a source that includes nothing, or raise CompileError."""
 
 
-class Relaunch(Protocol):
-    def __call__(self, stream: int, pointers: Sequence[int]) -> None:
-        """Repeat a launch, with these in place of its non-null pointer arguments."""
+class Driver(ABC):
+    """One device. Apart from `info` and `compiler`, use it between `enter` and `leave`.
 
+    Memory is named by its address, which is made up where a driver has only buffer objects. With
+    the feature `zerocopy`, a launch may also point at host memory, and is complete when it returns.
+    """
 
-class Queue(ABC):
-    """An ordered line of work. Only `wait` blocks."""
-
-    @abstractmethod
-    def upload(self, target: Handle, offset: int, source: HostBytes) -> None: ...
-
-    @abstractmethod
-    def download(self, target: HostBytes, source: Handle, offset: int) -> None: ...
-
-    @abstractmethod
-    def launch(
-        self, function: Function, grid: Shape3, block: Shape3, arguments: Sequence[Handle | bytes]
-    ) -> Relaunch | None:
-        """Launch `grid` groups. Bytes are passed by value, and None is a null pointer."""
-
-    @abstractmethod
-    def mark(self) -> Event:
-        """An event that completes after everything queued so far."""
-
-    @abstractmethod
-    def follow(self, event: Event) -> None:
-        """Hold later work back until an event of another queue completes."""
-
-    @abstractmethod
-    def wait(self, event: Event | None = None) -> None:
-        """Block until one of this queue's events, or all of its work, is complete."""
-
-    def publish(self, shared: Handle) -> None:
-        """Make what kernels wrote to memory from `Hardware.share` visible to the host."""
-        raise NotImplementedError
-
-
-class Hardware(ABC):
-    """One device. Apart from `facts` and `compiler`, use it between `enter` and `leave`."""
-
-    facts: Facts
+    info: DeviceInfo
     compiler: Compiler
-    share_alignment = 16  # of host memory, for `share` to use it without a copy
+    has_pointers = True
+
+    @property
+    def stream(self) -> int:
+        """xpu's own."""
+        return 0
 
     def enter(self) -> Any:
-        """Make the device current in this thread. The result goes to `leave`."""
+        """Make the device current in this thread. A true result has to go to `leave`."""
         return None
 
     def leave(self, previous: Any) -> None:  # noqa: B027 (not every driver has a current device)
         """Give the thread back the device that it had before `enter`."""
 
-    @abstractmethod
-    def load(self, binary: bytes, name: str) -> Function: ...
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        previous = self.enter()
+        try:
+            yield
+        finally:
+            self.leave(previous)
 
     @abstractmethod
-    def allocate(self, size: int) -> tuple[Handle, int]:
-        """New memory and its address. A buffer object has a made-up, aligned address."""
+    def load(self, binary: bytes, name: str, signature: Signature) -> Function: ...
+
+    def declared(self, source: str, name: str) -> list[Declared] | None:
+        """A kernel's parameters, where its language cannot find them by itself."""
+        return None
 
     @abstractmethod
-    def free(self, handle: Handle) -> None: ...
+    def executor(self, launches: Sequence[Launch]) -> Executor:
+        """Queues the launches in order."""
+
+    def graph(self, launches: Sequence[Launch]) -> Executor:
+        """The same in one call, where most addresses stay. One thread at a time may use it."""
+        return self.executor(launches)
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether the caller is recording the stream into a graph of their own."""
+        return False
+
+    def require_callers_streams(self) -> None:  # noqa: B027
+        """Raise if other libraries' streams would mean nothing to this driver."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> int:
+        """Memory that is claimed now, so that no launch can fail for lack of it."""
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
 
     @abstractmethod
     def pin(self, size: int) -> HostBytes:
         """Host memory that copies reach without blocking. It lasts as long as the process."""
 
     @abstractmethod
-    def queue(self, stream: int | None = None) -> Queue:
-        """The queue on a caller's stream, or on xpu's own."""
+    def upload(self, target: int, source: HostBytes, stream: int) -> None: ...
 
     @abstractmethod
-    def copy_queue(self) -> Queue:
-        """A second queue of xpu's own, so that uploads overlap kernels."""
+    def download(self, target: HostBytes, source: int, stream: int) -> None: ...
 
     @abstractmethod
-    def synchronize(self) -> None:
-        """Block until every stream of the device, the caller's too, is idle."""
+    def record_event(self, stream: int) -> Event:
+        """An event that completes after everything queued so far."""
 
-    def declared(self, source: str, name: str) -> list[Declared] | None:
-        """A kernel's parameters, where its language cannot find them by itself."""
-        return None
+    def wait_event(self, stream: int, event: Event) -> None:  # noqa: B027 (with one stream, it does)
+        """Hold a stream's later work back until an event completes."""
 
-    def specialised(self, function: Function, shared: int) -> Function:
-        """A kernel for the feature `wgmma`, which gets `shared` bytes and may take `Boxes`.
+    @abstractmethod
+    def synchronize_event(self, event: Event) -> None: ...
 
-        It may start before the kernel ahead of it ends, and must itself wait for that one.
-        """
-        raise NotImplementedError
-
-    def shifted(self, handle: Handle, offset: int) -> Handle | None:
-        """A handle to the same memory from `offset` on, if the driver has such a thing."""
-        return None if offset else handle
-
-    def share(self, host: HostBytes, writable: bool) -> Handle:
-        """Let kernels use host memory in place, on devices with the feature `zerocopy`."""
-        raise NotImplementedError
+    @abstractmethod
+    def synchronize(self, stream: int | None = None) -> None:
+        """Block until a stream is idle, or every stream of the device, the caller's too."""
 
 
 class Backend(Protocol):
     REMEDY: str  # how to get the backend, for a user who has none of its devices
 
-    def probe(self) -> Sequence[Hardware]:
+    def probe(self) -> Sequence[Driver]:
         """At least one device, or a DeviceError that says why there is none."""

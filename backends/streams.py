@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import struct
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,14 +13,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpu.backends.base import Hardware, HostBytes, Queue, Relaunch, Shape3
-from xpu.backends.parameters import Parameters
+from xpu.backends.base import POINTER, Driver, Executor, HostBytes, Launch, Signature
 
 Call: TypeAlias = Callable[..., tuple[Any, ...]]  # gives a status, then what it has made
 
+TENSOR_MAP_BYTES = 128
+
 
 @dataclass(frozen=True)
-class Driver:
+class Api:
     """A vendor's calls. Both vendors take the same arguments, with integers for addresses."""
 
     checked: Callable[[tuple[Any, ...]], Any]  # what a call has made, or a DeviceError
@@ -30,99 +33,118 @@ class Driver:
     synchronize: Call
     create_stream: Call  # one that does not wait for the default stream
     synchronize_stream: Call
+    capture_status: Call
     upload: Call
     download: Call
-    launch: Call
     create_event: Call  # one that keeps no time
     destroy_event: Call
     record_event: Call
-    follow_event: Call
+    wait_event: Call
     synchronize_event: Call
+    create_graph: Call
+    destroy_graph: Call
+    instantiate_graph: Call
+    set_node_params: Call
+    launch_graph: Call
+    destroy_graph_instance: Call
 
 
-class StreamHardware(Hardware):
-    driver: Driver
+class PackedFunction:
+    """A kernel, with room for one launch's arguments and the table of addresses that drivers take.
 
-    @cached_property
-    def _streams(self) -> list[int]:
-        return [int(self.driver.checked(self.driver.create_stream())) for _ in range(2)]
+    The driver reads them during a call that releases the GIL: hold `lock` from `pack` until then.
+    """
 
-    def load(self, binary: bytes, name: str) -> Any:
-        module = self.driver.checked(self.driver.load_module(binary))
-        return self.driver.checked(self.driver.get_function(module, name.encode()))
+    def __init__(self, handle: Any, signature: Signature) -> None:
+        self.handle, self.signature, self.lock = handle, signature, threading.Lock()
+        sizes = (*signature.sizes, *[TENSOR_MAP_BYTES] * signature.tensor_maps)
+        layout = struct.Struct(f"{sizes.count(POINTER)}Q{sum(sizes)}s")
+        self._room, self._pack = ctypes.create_string_buffer(layout.size), layout.pack_into
+        pointer = ctypes.addressof(self._room)
+        value, places = pointer + 8 * sizes.count(POINTER), []
+        for size in sizes:
+            places.append(value if size else pointer)
+            pointer, value = pointer + 8 * (size == POINTER), value + size
+        self._table = (ctypes.c_void_p * len(places))(*places)
+        self.table = ctypes.addressof(self._table)
 
-    def allocate(self, size: int) -> tuple[int, int]:
-        pointer = int(self.driver.checked(self.driver.allocate(size)))
-        return pointer, pointer
+    def pack(self, launch: Launch, addresses: list[int]) -> None:
+        pointers = [addresses[slot] + offset for slot, offset in launch.pointers]
+        self._pack(self._room, 0, *pointers, launch.values)
 
-    def free(self, handle: int) -> None:
-        self.driver.checked(self.driver.free(handle))
+    def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:
+        raise NotImplementedError
 
-    def shifted(self, handle: int, offset: int) -> int:
-        return handle + offset
-
-    def pin(self, size: int) -> HostBytes:
-        address = int(self.driver.checked(self.driver.allocate_pinned(size, 0)))
-        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-
-    def queue(self, stream: int | None = None) -> Queue:
-        return self._queue_on(self._streams[0] if stream is None else stream)
-
-    def copy_queue(self) -> Queue:
-        return self._queue_on(self._streams[1])
-
-    def _queue_on(self, stream: int) -> Queue:
-        return StreamQueue(self.driver, stream)
-
-    def synchronize(self) -> None:
-        self.driver.checked(self.driver.synchronize())
+    def node_params(self, launch: Launch) -> Any:
+        """The vendor's description of a graph's node, which points at the table."""
+        raise NotImplementedError
 
 
 class StreamEvent:
-    def __init__(self, driver: Driver) -> None:
-        self.handle = driver.checked(driver.create_event())
+    def __init__(self, api: Api) -> None:
+        self.handle = api.checked(api.create_event())
         # The driver keeps an event that is destroyed early until it has completed.
-        weakref.finalize(self, driver.destroy_event, self.handle)
+        weakref.finalize(self, api.destroy_event, self.handle)
 
 
-class StreamQueue(Queue):
-    def __init__(self, driver: Driver, stream: int) -> None:
-        self._driver, self._checked, self._stream = driver, driver.checked, stream
+class StreamDriver(Driver):
+    api: Api
+    graph_updates = float("inf")  # that one instance of a graph is given
 
-    def upload(self, target: int, offset: int, source: HostBytes) -> None:
-        host = source.ctypes.data
-        self._checked(self._driver.upload(target + offset, host, source.size, self._stream))
+    @cached_property
+    def stream(self) -> int:
+        return int(self.api.checked(self.api.create_stream()))
 
-    def download(self, target: HostBytes, source: int, offset: int) -> None:
-        host = target.ctypes.data
-        self._checked(self._driver.download(host, source + offset, target.size, self._stream))
+    def _load(self, binary: bytes, name: str) -> Any:
+        module = self.api.checked(self.api.load_module(binary))
+        return self.api.checked(self.api.get_function(module, name.encode()))
 
-    def launch(
-        self, function: Any, grid: Shape3, block: Shape3, arguments: Sequence[int | bytes | None]
-    ) -> Relaunch:
-        parameters = Parameters(arguments)
-        configuration = (function, *grid, *block, 0)
-        launch, checked = self._driver.launch, self._checked
+    def executor(self, launches: Sequence[Launch]) -> Executor:
+        def run(addresses: list[int], stream: int) -> None:
+            for launch in launches:
+                launch.function.launch(launch, addresses, stream)
 
-        def relaunch(stream: int, pointers: Sequence[int]) -> None:
-            with parameters.lock:
-                parameters.point_at(pointers)
-                status = launch(*configuration, stream, parameters.address, 0)
-            checked(status)
+        return run
 
-        relaunch(self._stream, parameters.pointers)
-        return relaunch
+    def graph(self, launches: Sequence[Launch]) -> Executor:
+        from xpu.backends.graphs import Graph
 
-    def mark(self) -> StreamEvent:
-        event = StreamEvent(self._driver)
-        self._checked(self._driver.record_event(event.handle, self._stream))
+        return Graph(self, launches)
+
+    def add_node(self, graph: Any, previous: Any | None, launch: Launch) -> Any:
+        """A node for a launch whose arguments are packed, which runs after `previous`."""
+        raise NotImplementedError
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and self.api.checked(self.api.capture_status(stream)))
+
+    def allocate(self, size: int) -> int:
+        return int(self.api.checked(self.api.allocate(size)))
+
+    def free(self, address: int) -> None:
+        self.api.checked(self.api.free(address))
+
+    def pin(self, size: int) -> HostBytes:
+        address = int(self.api.checked(self.api.allocate_pinned(size, 0)))
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+
+    def upload(self, target: int, source: HostBytes, stream: int) -> None:
+        self.api.checked(self.api.upload(target, source.ctypes.data, source.size, stream))
+
+    def download(self, target: HostBytes, source: int, stream: int) -> None:
+        self.api.checked(self.api.download(target.ctypes.data, source, target.size, stream))
+
+    def record_event(self, stream: int) -> StreamEvent:
+        event = StreamEvent(self.api)
+        self.api.checked(self.api.record_event(event.handle, stream))
         return event
 
-    def follow(self, event: StreamEvent) -> None:
-        self._checked(self._driver.follow_event(self._stream, event.handle, 0))
+    def wait_event(self, stream: int, event: StreamEvent) -> None:
+        self.api.checked(self.api.wait_event(stream, event.handle, 0))
 
-    def wait(self, event: StreamEvent | None = None) -> None:
-        if event is None:
-            self._checked(self._driver.synchronize_stream(self._stream))
-        else:
-            self._checked(self._driver.synchronize_event(event.handle))
+    def synchronize_event(self, event: StreamEvent) -> None:
+        self.api.checked(self.api.synchronize_event(event.handle))
+
+    def synchronize(self, stream: int | None = None) -> None:
+        api = self.api
+        api.checked(api.synchronize() if stream is None else api.synchronize_stream(stream))

@@ -29,19 +29,19 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
     except xpu.Error as error:
         console.print(f"Skipping the {name.upper()}: {error}")
         return
-    assert device._site is not None
-    facts = device._site.hardware.facts
+    assert device._context is not None
+    info = device._context.driver.info
     if name == "cpu":
-        title = f"{facts.name}, {facts.units} threads, {facts.driver}"
+        title = f"{info.name}, {info.units} threads, {info.driver}"
         works = (each.cpu_works(device.id) for each in (on_host, scans, products, searches))
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
         works = (each.gpu_works() for each in (on_gpu, scans, products, searches))
-        yield f"{facts.name}, {facts.driver}", chain(*works), True
+        yield f"{info.name}, {info.driver}", chain(*works), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")
-    yield f"{facts.name}, host arrays", on_host.staged_works(device.id), False
+    yield f"{info.name}, host arrays", on_host.staged_works(device.id), False
 
 
 def main(

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from benchmarks.work import COPY, Run, Work, arrays_in
-from xpu.arrays import recycling
+from xpu.runtime import host_memory
 
 ROUNDS = 9
 _FEWEST_ROUNDS = 3
@@ -64,7 +64,7 @@ def _peak_bytes(run: Run, on_gpu: bool) -> tuple[Any, int]:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         return run(), torch.cuda.max_memory_allocated() - before
-    recycling.release()
+    host_memory.release()
     tracemalloc.start()
     try:
         return run(), tracemalloc.get_traced_memory()[1]

@@ -11,7 +11,7 @@ import torch
 import xpu
 from benchmarks.on_gpu import bits, normal
 from benchmarks.work import Run, Work, assert_bits, on_host
-from xpu.dtypes import CODES
+from xpu.core.dtypes import CODES
 
 INT_MM, BFLOAT16 = "torch._int_mm", "bfloat16"
 

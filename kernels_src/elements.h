@@ -18,8 +18,9 @@ typedef struct alignas(16) { uint32_t x, y, z, w; } Words4;
 /* For CPUs. A result may be one of the inputs itself, but never overlaps one in any other way. */
 #define VECTORISED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1)")
 
-XPU_FN uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
-XPU_FN uint32_t greatest(uint32_t a, uint32_t b) { return a > b ? a : b; }
+XPU_FN uint32_t min_u32(uint32_t a, uint32_t b) { return a < b ? a : b; }
+XPU_FN uint32_t max_u32(uint32_t a, uint32_t b) { return a > b ? a : b; }
+XPU_FN uint32_t cdiv(uint32_t extent, uint32_t piece) { return (extent + piece - 1) / piece; }
 
 XPU_FN int element_size(int type) {
   if (type == INT8 || type == UINT8) return 1;
@@ -37,17 +38,24 @@ XPU_FN uint32_t load_float64(Bytes p) {
   int32_t exponent = (int32_t)(bits >> 52 & 0x7FF) - (1023 - 127);
   uint64_t unit = (uint64_t)1 << 52, fraction = bits & (unit - 1);
   if (exponent >= 255) return sign | (exponent == 1151 && fraction ? 0x7FC00000u : 0x7F800000u);
-  uint32_t dropped = exponent > 0 ? 29 : least(30 - exponent, 63);
+  uint32_t dropped = exponent > 0 ? 29 : min_u32(30 - exponent, 63);
   uint64_t significand = unit | fraction;
   significand += ((uint64_t)1 << (dropped - 1)) - 1 + (significand >> dropped & 1);
   return sign | (((exponent > 0 ? exponent - 1 : 0) << 23) + (uint32_t)(significand >> dropped));
 }
 #endif
 
-/* An element's stored bits, in the low end of a word. float64 does not fit, so it narrows here. */
+/* The nearest int32. */
+XPU_FN uint32_t load_index64(Bytes p) {
+  int64_t index = *(XPU_GLOBAL int64_t*)p;
+  return index == (int32_t)index ? (uint32_t)index : index < 0 ? 0x80000000u : 0x7FFFFFFFu;
+}
+
+/* An element's stored bits, in the low end of a word. 64 do not fit, so they narrow here. */
 XPU_FN uint32_t read_element(int type, Bytes p) {
   if (element_size(type) == 1) return *p;
   if (element_size(type) == 2) return *(XPU_GLOBAL uint16_t*)p;
+  if (type == INT64) return load_index64(p);
   return element_size(type) == 4 ? *(XPU_GLOBAL uint32_t*)p : load_float64(p);
 }
 

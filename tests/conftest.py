@@ -8,6 +8,7 @@ import pytest
 import xpu
 from tests import simulated_hip
 from tests.support import devices, needs
+from xpu.tracing import cache
 
 # Tests keep their kernels apart from the user's, and between runs.
 os.environ.setdefault("XPU_CACHE_DIR", str(Path(__file__).parents[1] / ".tools" / "kernels"))
@@ -68,6 +69,14 @@ def simulated(request):
     return {device.arch: device for device in xpu.devices() if device.backend == "hip"}
 
 
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """Programs that were planned without a patch are not used with it, nor the other way round."""
+    cache.clear_all()
+    yield monkeypatch
+    cache.clear_all()
+
+
 def pytest_terminal_summary(terminalreporter):
     skipped = terminalreporter.stats.get("skipped", [])
     for reason, count in Counter(report.longrepr[2] for report in skipped).items():
@@ -78,8 +87,8 @@ def pytest_generate_tests(metafunc):
     """`device` is each variant of each device. `driven` leaves out the NumPy reference, and
     `best` the masked variants too. `real` is `best`, but never simulated."""
     for fixture in {"real", *_DEVICE_FIXTURES}.intersection(metafunc.fixturenames):
-        products = metafunc.definition.path.parent.name == "products"
-        found = devices.variants(metafunc.config.getoption("--backend"), products)
+        gemms = metafunc.definition.path.parent.name == "gemm"
+        found = devices.variants(metafunc.config.getoption("--backend"), gemms)
         names = [name for name in found if fixture == "device" or name != "numpy"]
         names = [name for name in names if fixture in ("device", "driven") or "-" not in name]
         if metafunc.config.getoption("--simulate-hip"):  # Masked, the architectures differ little.

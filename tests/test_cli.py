@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 import xpu
 from tests.support import programs
 from tests.support.digests import DIGESTS
-from xpu import dispatch
 from xpu.cli import app
+from xpu.runtime import dispatch
 from xpu.verification import cases
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import xpu
 from tests.support.compare import assert_same
-from xpu.arrays import recycling
+from xpu.runtime import host_memory
 from xpu.verification.inputs import floats, groups, integers, moderate
 
 
@@ -83,8 +83,8 @@ def test_a_cpu_holds_no_copy_of_contiguous_data(cpu, op):
 
 
 def test_a_large_result_is_reused_only_when_its_last_view_has_gone(cpu):
-    recycling.release()
-    x = np.broadcast_to(np.float32(1), recycling.SMALLEST)
+    host_memory.release()
+    x = np.broadcast_to(np.float32(1), host_memory.SMALLEST)
     first = xpu.quantize(x, device=cpu)
     address, tail = first.ctypes.data, first[-9:]
     del first

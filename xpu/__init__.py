@@ -3,22 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from xpu import reference
-from xpu.arrays.array import Array
+from xpu import _pickles, reference
+from xpu.cluster import search
+from xpu.core.errors import Error
+from xpu.core.quantized import Quantized
 from xpu.custom.kernel import Kernel, get_include
-from xpu.errors import Error
 from xpu.files.saved import load, save
+from xpu.interop.array import Array
 from xpu.ops.cumsum import cumsum
 from xpu.ops.dot_acc import dot_acc
-from xpu.ops.dynamic import quantize_dynamic
 from xpu.ops.float_dots import dot, dot2add
+from xpu.ops.jit import jit
 from xpu.ops.linear import linear
 from xpu.ops.matmul import matmul
 from xpu.ops.packing import pack, unpack
-from xpu.ops.quantize import dequantize, quantize
-from xpu.ops.search import search
+from xpu.ops.quantize import dequantize, quantize, quantize_dynamic
 from xpu.ops.transfer import asarray
-from xpu.quantized import Quantized
 from xpu.runtime.device import Device
 from xpu.runtime.discovery import devices
 
@@ -38,6 +38,7 @@ __all__ = [
     "dot2add",
     "dot_acc",
     "get_include",
+    "jit",
     "linear",
     "load",
     "matmul",
@@ -50,6 +51,7 @@ __all__ = [
     "unpack",
 ]
 
+_pickles.keep_released_paths()
 
 if TYPE_CHECKING:
     from xpu import nn as nn

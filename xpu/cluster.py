@@ -1,23 +1,29 @@
 """Searching a corpus of Dask arrays: each block on a worker, and their results merged in a tree."""
 
+import functools
 import itertools
 from typing import Any
 
 import numpy as np
 
-import xpu
-from xpu import arrays
-from xpu.products import operands
-from xpu.quantized import Quantized
+from xpu.core import arrays
+from xpu.core.quantized import Quantized
+from xpu.ops import search as local
+from xpu.ops.transfer import asarray
+from xpu.reference import gemm_signatures
 from xpu.reference.searching import Results, merged
 from xpu.runtime.device import Device
 
 _FAN_IN = 16
 
 
-def is_lazy(value: Any) -> bool:
-    """Whether it is a Dask array, or a Quantized that holds one."""
-    return any(map(arrays.is_dask, _parts(value)))
+@functools.wraps(local.search, assigned=("__doc__",))
+def search(
+    queries: Any, corpus: Any, k: int, *, metric: str = "dot", device: Device | str | None = None
+) -> tuple[Any, Any]:
+    if any(map(arrays.is_dask, _parts(corpus))):
+        return _search_lazy(queries, corpus, k, metric, device)
+    return local.search(queries, corpus, k, metric=metric, device=device)
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
@@ -30,12 +36,14 @@ def _like(model: Any, parts: Any) -> Any:
     return Quantized(parts[0], parts[1], model.zero_point, model.block_size)
 
 
-def search(queries: Any, corpus: Any, k: int, metric: str, device: Device | str | None) -> Results:
+def _search_lazy(
+    queries: Any, corpus: Any, k: int, metric: str, device: Device | str | None
+) -> Results:
     import dask
     import dask.array
 
     queries = _like(queries, [_on_host(part) for part in dask.compute(*_parts(queries))])
-    job = operands.search(
+    job = gemm_signatures.search(
         queries, _like(corpus, [*map(arrays.stand_in, _parts(corpus))]), k, metric
     )
     values = dask.array.asarray(_parts(corpus)[0]).rechunk({1: -1})
@@ -59,12 +67,12 @@ def search(queries: Any, corpus: Any, k: int, metric: str, device: Device | str 
 
 
 def _on_host(array: Any) -> Any:
-    return np.asarray(xpu.asarray(array, device="numpy")) if arrays.kind_of(array) else array
+    return np.asarray(asarray(array, device="numpy")) if arrays.adapter_of(array) else array
 
 
 def _search_block(
     queries: Any, corpus: Any, first: int, k: int, metric: str, device: str | None
 ) -> Results:
     asked, rows = (Quantized(*parts) if len(parts) > 1 else parts[0] for parts in (queries, corpus))
-    scores, indices = xpu.search(asked, rows, k, metric=metric, device=device)
+    scores, indices = local.search(asked, rows, k, metric=metric, device=device)
     return _on_host(scores), _on_host(indices) + first

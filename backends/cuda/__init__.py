@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from xpu.backends.base import Hardware
-from xpu.errors import DeviceError
+from xpu.backends.base import Driver
+from xpu.core.errors import DeviceError
 
 REMEDY = (
     "install NVIDIA's driver, then from xpu's folder: pip install '.[cuda]' "
@@ -11,7 +11,7 @@ REMEDY = (
 )
 
 
-def probe() -> Sequence[Hardware]:
+def probe() -> Sequence[Driver]:
     try:
         from xpu.backends.cuda.device import list_devices
     except ImportError as error:

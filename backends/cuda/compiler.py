@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-from xpu.errors import CompileError
+from xpu.core.errors import CompileError
 
 EXACT_FLOATS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from xpu.backends.base import Facts, Queue
+from xpu.backends.base import DeviceInfo, Launch, Signature
 from xpu.backends.cuda.compiler import Nvrtc
-from xpu.backends.cuda.specialised import CudaQueue, Specialised
+from xpu.backends.cuda.launch import CudaFunction
 from xpu.backends.cuda.status import checked
-from xpu.backends.streams import Driver, StreamHardware
-from xpu.errors import DeviceError
+from xpu.backends.streams import Api, StreamDriver
+from xpu.core.errors import DeviceError
 
-_DRIVER = Driver(
+_API = Api(
     checked=checked,
     load_module=driver.cuModuleLoadData,
     get_function=driver.cuModuleGetFunction,
@@ -24,31 +24,39 @@ _DRIVER = Driver(
     synchronize=driver.cuCtxSynchronize,
     create_stream=partial(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING),
     synchronize_stream=driver.cuStreamSynchronize,
+    capture_status=driver.cuStreamIsCapturing,
     upload=driver.cuMemcpyHtoDAsync,
     download=driver.cuMemcpyDtoHAsync,
-    launch=driver.cuLaunchKernel,
     create_event=partial(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING),
     destroy_event=driver.cuEventDestroy,
     record_event=driver.cuEventRecord,
-    follow_event=driver.cuStreamWaitEvent,
+    wait_event=driver.cuStreamWaitEvent,
     synchronize_event=driver.cuEventSynchronize,
+    create_graph=driver.cuGraphCreate,
+    destroy_graph=driver.cuGraphDestroy,
+    instantiate_graph=driver.cuGraphInstantiate,
+    set_node_params=driver.cuGraphExecKernelNodeSetParams,
+    launch_graph=driver.cuGraphLaunch,
+    destroy_graph_instance=driver.cuGraphExecDestroy,
 )
+# Version 13 of the bindings has dropped the form without data on the edges, and the suffix with it.
+_add_edges = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)
 
 
-def list_devices() -> list[CudaHardware]:
+def list_devices() -> list[CudaDriver]:
     try:
         status = driver.cuInit(0)
     except RuntimeError as error:  # the bindings load the driver at the first call
         raise DeviceError("NVIDIA's driver library cannot be loaded") from error
     checked(status)
-    devices = [CudaHardware(i) for i in range(checked(driver.cuDeviceGetCount()))]
+    devices = [CudaDriver(i) for i in range(checked(driver.cuDeviceGetCount()))]
     if not devices:
         raise DeviceError("NVIDIA's driver lists no GPU")
     return devices
 
 
-class CudaHardware(StreamHardware):
-    driver = _DRIVER
+class CudaDriver(StreamDriver):
+    api = _API
 
     def __init__(self, ordinal: int) -> None:
         self._device = checked(driver.cuDeviceGet(ordinal))
@@ -56,7 +64,7 @@ class CudaHardware(StreamHardware):
         minor = self._attribute("COMPUTE_CAPABILITY_MINOR")
         version = checked(driver.cuDriverGetVersion())
         memory = checked(driver.cuDeviceTotalMem(self._device))
-        self.facts = Facts(
+        self.info = DeviceInfo(
             name=checked(driver.cuDeviceGetName(256, self._device)).split(b"\0")[0].decode(),
             arch=f"sm_{major}{minor}",
             driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
@@ -66,7 +74,9 @@ class CudaHardware(StreamHardware):
             max_group=self._attribute("MAX_THREADS_PER_BLOCK"),
             units=self._attribute("MULTIPROCESSOR_COUNT"),
         )
-        self.compiler = Nvrtc(self.facts.arch)
+        self.compiler = Nvrtc(self.info.arch)
+        # Graphs have had programmatic edges since CUDA 12.3.
+        self._launches_early = major >= 9 and version >= 12030
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -76,16 +86,24 @@ class CudaHardware(StreamHardware):
     def _context(self) -> int:
         return int(checked(driver.cuDevicePrimaryCtxRetain(self._device)))
 
-    def specialised(self, function: Any, shared: int) -> Specialised:
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(driver.cuFuncSetAttribute(function, limit, shared))
-        return Specialised(function, shared)
+    def load(self, binary: bytes, name: str, signature: Signature) -> CudaFunction:
+        signature = signature._replace(dependent=signature.dependent and self._launches_early)
+        return CudaFunction(self._load(binary, name), signature)
 
-    def _queue_on(self, stream: int) -> Queue:
-        return CudaQueue(self.driver, stream)
+    def add_node(self, graph: Any, previous: Any | None, launch: Launch) -> Any:
+        is_early = previous is not None and launch.function.signature.dependent
+        before = [] if previous is None or is_early else [previous]
+        params = launch.function.node_params(launch)
+        node = checked(driver.cuGraphAddKernelNode(graph, before, len(before), params))
+        if is_early:
+            edge = driver.CUgraphEdgeData()
+            edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+            edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+            checked(_add_edges(graph, [previous], [node], [edge], 1))
+        return node
 
     def enter(self) -> bool:
-        if int(checked(driver.cuCtxGetCurrent())) == self._context:
+        if int(driver.cuCtxGetCurrent()[1] or 0) == self._context:
             return False
         checked(driver.cuCtxPushCurrent(self._context))
         return True

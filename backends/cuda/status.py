@@ -4,11 +4,15 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from xpu.errors import DeviceError
+from xpu.core.errors import DeviceError
 
 
 def checked(result: tuple[Any, ...]) -> Any:
     if result[0]:
-        _, text = driver.cuGetErrorString(result[0])
-        raise DeviceError(f"CUDA failed with {result[0].name}: {(text or b'').decode()}")
+        raise DeviceError(described(result[0]))
     return result[-1]
+
+
+def described(status: Any) -> str:
+    _, text = driver.cuGetErrorString(status)
+    return f"CUDA failed with {status.name}: {(text or b'').decode()}"

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from xpu.backends.base import Hardware
+from xpu.backends.base import Driver
 from xpu.backends.hip import libraries
-from xpu.errors import DeviceError
+from xpu.core.errors import DeviceError
 
 REMEDY = (
     "install ROCm 6.3 or later (set ROCM_PATH if it is not in /opt/rocm), "
@@ -15,7 +15,7 @@ REMEDY = (
 _DRIVER_FILES = ("/dev/kfd", "/dev/dxg")  # the second is WSL's
 
 
-def probe() -> Sequence[Hardware]:
+def probe() -> Sequence[Driver]:
     # Loading ROCm is slow, and some builds bring an LLVM that clashes with an OpenCL driver's.
     if not any(map(os.path.exists, _DRIVER_FILES)) and not libraries.loaded_runtimes():
         raise DeviceError("there is no /dev/kfd, so no AMD GPU or no amdgpu driver")

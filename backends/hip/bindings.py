@@ -10,8 +10,8 @@ import hip as hip_python
 from hip import hip
 
 from xpu.backends.hip import libraries
-from xpu.backends.streams import Driver
-from xpu.errors import DeviceError
+from xpu.backends.streams import Api
+from xpu.core.errors import DeviceError
 
 _STREAM_NON_BLOCKING = 1
 _EVENT_DISABLE_TIMING = 2
@@ -25,7 +25,7 @@ def checked(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
-DRIVER = Driver(
+API = Api(
     checked=checked,
     load_module=hip.hipModuleLoadData,
     get_function=hip.hipModuleGetFunction,
@@ -35,14 +35,20 @@ DRIVER = Driver(
     synchronize=hip.hipDeviceSynchronize,
     create_stream=partial(hip.hipStreamCreateWithFlags, _STREAM_NON_BLOCKING),
     synchronize_stream=hip.hipStreamSynchronize,
+    capture_status=hip.hipStreamIsCapturing,
     upload=hip.hipMemcpyHtoDAsync,
     download=hip.hipMemcpyDtoHAsync,
-    launch=hip.hipModuleLaunchKernel,
     create_event=partial(hip.hipEventCreateWithFlags, _EVENT_DISABLE_TIMING),
     destroy_event=hip.hipEventDestroy,
     record_event=hip.hipEventRecord,
-    follow_event=hip.hipStreamWaitEvent,
+    wait_event=hip.hipStreamWaitEvent,
     synchronize_event=hip.hipEventSynchronize,
+    create_graph=hip.hipGraphCreate,
+    destroy_graph=hip.hipGraphDestroy,
+    instantiate_graph=hip.hipGraphInstantiateWithFlags,
+    set_node_params=hip.hipGraphExecKernelNodeSetParams,
+    launch_graph=hip.hipGraphLaunch,
+    destroy_graph_instance=hip.hipGraphExecDestroy,
 )
 
 

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from xpu.backends.hip import libraries, process
-from xpu.errors import CompileError
+from xpu.core.errors import CompileError
 
 EXACT_FLOATS = (
     "-ffp-contract=off",

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ctypes
 from typing import Any
 
 from hip import hip
 
-from xpu.backends.base import Facts, Queue, Relaunch, Shape3
+from xpu.backends.base import DeviceInfo, Launch, Signature
 from xpu.backends.hip import bindings, libraries
 from xpu.backends.hip.bindings import checked
 from xpu.backends.hip.compiler import Hiprtc
-from xpu.backends.streams import StreamHardware, StreamQueue
-from xpu.errors import DeviceError
+from xpu.backends.streams import PackedFunction, StreamDriver
+from xpu.core.errors import DeviceError, LaunchError
 
 _MAX_ITEMS = (1 << 32) - 1  # along each axis of a grid
 _MAX_GROUPS = ((1 << 31) - 1, 1 << 16, 1 << 16)
 
 
-def list_devices() -> list[HipHardware]:
+def list_devices() -> list[HipDriver]:
     count = bindings.count_devices()
     if not count:
         raise DeviceError("ROCm lists no GPU; if there is one, check your access to /dev/kfd")
@@ -26,16 +26,18 @@ def list_devices() -> list[HipHardware]:
     if version < 60_000_000:  # Its device properties have another layout.
         raise DeviceError(f"ROCm {version // 10_000_000} is too old")
     driver = f"HIP {version // 10_000_000}.{version // 100_000 % 100}.{version % 100_000}"
-    return [HipHardware(ordinal, driver) for ordinal in range(count)]
+    return [HipDriver(ordinal, driver) for ordinal in range(count)]
 
 
-class HipHardware(StreamHardware):
-    driver = bindings.DRIVER
+class HipDriver(StreamDriver):
+    api = bindings.API
+    # ROCm takes new memory for a node's arguments at each update, and frees it with the instance.
+    graph_updates = 1 << 14
 
     def __init__(self, ordinal: int, driver: str) -> None:
         found = bindings.properties(ordinal)
         arch = found.target.partition(":")[0]
-        self.facts = Facts(
+        self.info = DeviceInfo(
             name=found.name or f"AMD {arch}",  # empty for a card that libdrm does not know
             arch=arch,
             driver=driver,
@@ -48,46 +50,59 @@ class HipHardware(StreamHardware):
         self.compiler = Hiprtc(found.target)
         self._ordinal = ordinal
         self._binaries: list[bytes] = []
-        self._trusted_streams: set[int | None] = {None}
 
-    def enter(self) -> int | None:
+    def enter(self) -> tuple[int] | None:
         current = checked(hip.hipGetDevice())
         if current == self._ordinal:
             return None
         checked(hip.hipSetDevice(self._ordinal))
-        return int(current)
+        return (int(current),)
 
-    def leave(self, previous: int | None) -> None:
-        if previous is not None:
-            checked(hip.hipSetDevice(previous))
+    def leave(self, previous: tuple[int] | None) -> None:
+        if previous:
+            checked(hip.hipSetDevice(*previous))
 
-    def load(self, binary: bytes, name: str) -> Any:
+    def load(self, binary: bytes, name: str, signature: Signature) -> HipFunction:
         self._binaries.append(binary)  # A module keeps pointing into its image.
-        return super().load(binary, name)
+        return HipFunction(self._load(binary, name), signature)
 
-    def queue(self, stream: int | None = None) -> Queue:
-        if stream not in self._trusted_streams:
-            if len(runtimes := libraries.loaded_runtimes()) > 1:
-                raise DeviceError(
-                    f"two HIP runtimes are loaded ({' and '.join(map(str, runtimes))}), and they "
-                    "cannot share arrays; import torch or CuPy before xpu's first call"
-                )
-            self._trusted_streams.add(stream)
-        return super().queue(stream)
+    def add_node(self, graph: Any, previous: Any | None, launch: Launch) -> Any:
+        before = ctypes.c_void_p(None if previous is None else int(previous))
+        params, count = launch.function.node_params(launch), int(previous is not None)
+        return checked(hip.hipGraphAddKernelNode(graph, ctypes.addressof(before), count, params))
 
-    def _queue_on(self, stream: int) -> Queue:
-        return HipQueue(self.driver, stream)
+    def require_callers_streams(self) -> None:
+        if len(runtimes := libraries.loaded_runtimes()) > 1:
+            raise DeviceError(
+                f"two HIP runtimes are loaded ({' and '.join(map(str, runtimes))}), and they "
+                "cannot share arrays; import torch or CuPy before xpu's first call"
+            )
 
 
-class HipQueue(StreamQueue):
-    def launch(
-        self, function: Any, grid: Shape3, block: Shape3, arguments: Sequence[int | bytes | None]
-    ) -> Relaunch:
+class HipFunction(PackedFunction):
+    def pack(self, launch: Launch, addresses: list[int]) -> None:
         # The bindings and the runtime let some of these wrap around, and run part of the grid.
-        for axis, groups, size, limit in zip("xyz", grid, block, _MAX_GROUPS, strict=True):
+        axes = zip("xyz", launch.grid, launch.block, _MAX_GROUPS, strict=True)
+        for axis, groups, size, limit in axes:
             if groups > (most := min(limit, _MAX_ITEMS // max(size, 1))):
-                raise DeviceError(
+                raise LaunchError(
                     f"the grid has {groups} groups of {size} along {axis}, and HIP launches at "
                     f"most {most}; give each work-item more to do, or launch in parts"
                 )
-        return super().launch(function, grid, block, arguments)
+        super().pack(launch, addresses)
+
+    def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:
+        sizes = *launch.grid, *launch.block, 0
+        with self.lock:
+            self.pack(launch, addresses)
+            status = hip.hipModuleLaunchKernel(self.handle, *sizes, stream, self.table, 0)
+        try:
+            checked(status)
+        except DeviceError as error:
+            raise LaunchError(*error.args) from None
+
+    def node_params(self, launch: Launch) -> Any:
+        params = hip.hipKernelNodeParams(func=int(self.handle), kernelParams=self.table)
+        params.gridDim.x, params.gridDim.y, params.gridDim.z = launch.grid
+        params.blockDim.x, params.blockDim.y, params.blockDim.z = launch.block
+        return params

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from xpu.errors import CompileError
+from xpu.core.errors import CompileError
 
 _RUNTIME = re.compile(r" (/.*/libamdhip64[^/\s]*)$", re.MULTILINE)
 

@@ -7,8 +7,8 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 
-from xpu.backends.base import Hardware
-from xpu.errors import DeviceError
+from xpu.backends.base import Driver
+from xpu.core.errors import DeviceError
 
 REMEDY = (
     "install PoCL (sudo apt install pocl-opencl-icd) or your GPU's OpenCL driver, "
@@ -16,7 +16,7 @@ REMEDY = (
 )
 
 
-def probe() -> Sequence[Hardware]:
+def probe() -> Sequence[Driver]:
     _announce_intel_runtime()
     # xpu caches binaries itself, and pyopencl's own cache fails where home is not writable.
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")

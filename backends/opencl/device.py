@@ -1,25 +1,26 @@
-"""An OpenCL device. It is its own compiler: OpenCL builds only for a device that is present."""
+"""An OpenCL device, with one queue."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import platform
-import re
 import threading
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy._core._multiarray_umath import __cpu_features__
 
-from xpu.backends.base import Declared, Facts, Hardware, HostBytes, Queue, Shape3
-from xpu.errors import CompileError, DeviceError
+from xpu.backends.base import Declared, DeviceInfo, Driver, Executor, HostBytes, Launch, Signature
+from xpu.backends.opencl import launches
+from xpu.backends.opencl.compiler import OpenCLCompiler
+from xpu.backends.opencl.status import reporting
+from xpu.core.errors import DeviceError
 
-P = ParamSpec("P")
-R = TypeVar("R")
+_MAX_PENDING = 1024  # commands; a caller who queues more waits
 
 # A kernel's own limit can be lower than its device's, and common GPU drivers hold it at this.
 SAFE_GROUP = 256
@@ -27,18 +28,7 @@ SAFE_GROUP = 256
 _CPU_FLAGS = {"vnni": "AVX512VNNI", "avx2": "AVX2"}  # as NumPy has probed them
 
 
-def _reporting(function: Callable[P, R]) -> Callable[P, R]:
-    @functools.wraps(function)
-    def reported(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            return function(*args, **kwargs)
-        except cl.Error as error:
-            raise DeviceError(f"OpenCL failed: {error}") from error
-
-    return reported
-
-
-def list_devices() -> list[OpenCLHardware]:
+def list_devices() -> list[OpenCLDriver]:
     """GPUs, then CPUs. PoCL leads the CPU drivers because it takes inline assembly."""
     try:
         drivers = cl.get_platforms()
@@ -50,15 +40,15 @@ def list_devices() -> list[OpenCLHardware]:
             # A driver that is registered twice lists the same devices in the same order, while
             # two cards of one model differ in their position.
             for position, device in enumerate(driver.get_devices()):
-                found[driver.name, driver.version, position] = OpenCLHardware(device)
+                found[driver.name, driver.version, position] = OpenCLDriver(device)
         except cl.Error as error:
             faults.append(f" ({driver.name}: {error})")
     if not found:
         raise DeviceError("the OpenCL drivers list no device" + "".join(faults))
-    return sorted(found.values(), key=lambda d: (d.facts.is_cpu, "PoCL" not in d.facts.driver))
+    return sorted(found.values(), key=lambda d: (d.info.is_cpu, "PoCL" not in d.info.driver))
 
 
-def _facts(device: Any) -> Facts:
+def _info(device: Any) -> DeviceInfo:
     is_cpu = bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
     features = {"simd", "zerocopy"} if is_cpu else set()
     if "cl_khr_fp64" in device.extensions.split():
@@ -66,7 +56,7 @@ def _facts(device: Any) -> Facts:
     driver = device.platform.name.replace("Portable Computing Language", "PoCL")
     if is_cpu and driver == "PoCL":  # Other drivers refuse inline assembly.
         features.update(name for name, flag in _CPU_FLAGS.items() if __cpu_features__.get(flag))
-    return Facts(
+    return DeviceInfo(
         name=device.name.strip(),
         arch=platform.machine() if is_cpu else "gpu",
         driver=f"{driver} {device.driver_version}",
@@ -79,189 +69,97 @@ def _facts(device: Any) -> Facts:
     )
 
 
-def _renumbered(log: str, source: str) -> str:
-    """NVIDIA's compiler counts the lines of the whole text, whatever #line says."""
-    lines = source.split("\n")
-
-    def place(found: re.Match[str]) -> str:
-        for distance, line in enumerate(reversed(lines[: int(found[1]) - 1])):
-            if directive := re.fullmatch(r'#line (\d+) "(.*)"', line):
-                return f"{directive[2]}:{int(directive[1]) + distance}"
-        return found[0]
-
-    return re.sub(r"<kernel>:(\d+)", place, log)
-
-
-class OpenCLCompiler:
-    def __init__(self, device: Any, facts: Facts) -> None:
-        self._device = device
-        self._flags = ["-w"]  # PoCL would count warnings on the standard error stream
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        if re.match(r"PoCL [456]\.", facts.driver):
-            self._flags.append("-DXPU_IMPL_POCL_4_TO_6")
-        self.name = device.opencl_c_version.strip()
-        self.identity = " ".join(
-            (device.platform.version, facts.driver, facts.name, device.version, *self._flags)
-        )
-
-    @functools.cached_property
-    def context(self) -> Any:
-        return cl.Context([self._device])
-
-    def _build(self, program: Any, *flags: str) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)  # drivers log on success too
-            return program.build([*self._flags, *flags])
-
-    def _build_source(self, source: str, *flags: str) -> Any:
-        try:
-            return self._build(cl.Program(self.context, source), *flags)
-        except cl.Error as error:
-            log = _renumbered(str(error), source)
-            raise CompileError(f"the OpenCL compiler failed: {log}") from None
-
-    @_reporting
-    def compile(self, source: str) -> bytes:
-        return bytes(self._build_source(source).binaries[0])
-
-    @_reporting
-    def declared(self, source: str, name: str) -> list[Declared]:
-        kernel = cl.Kernel(self._build_source(source, "-cl-kernel-arg-info"), name)
-        spaces, info, found = cl.kernel_arg_address_qualifier, cl.kernel_arg_info, []
-        for k in range(kernel.num_args):
-            space = kernel.get_arg_info(k, info.ADDRESS_QUALIFIER)
-            if space == spaces.LOCAL:
-                raise CompileError(
-                    f"parameter {k} of {name} points at shared memory, which no call can pass; "
-                    "declare an XPU_SHARED array inside the kernel"
-                )
-            is_const = (
-                kernel.get_arg_info(k, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
-            )
-            spelled = kernel.get_arg_info(k, info.TYPE_NAME).rstrip("*\0 ")
-            found.append(Declared(spelled, space != spaces.PRIVATE, bool(is_const)))
-        return found
-
-    def link(self, binary: bytes) -> Any:
-        return self._build(cl.Program(self.context, [self._device], [binary]))
-
-
-class OpenCLHardware(Hardware):
+class OpenCLDriver(Driver):
     compiler: OpenCLCompiler
+    has_pointers = False
 
     def __init__(self, device: Any) -> None:
-        self.facts = _facts(device)
-        self.compiler = OpenCLCompiler(device, self.facts)
-        if not self.facts.driver.startswith("PoCL"):
-            self.share_alignment = 128  # Intel's runtime wants that of OpenCL's widest type.
-        self._addresses = itertools.count(1 << 64, 1 << 64)
+        self.info = _info(device)
+        self.compiler = OpenCLCompiler(device, self.info)
+        # Intel's runtime shares host memory in place only at the alignment of the widest type.
+        self.share_alignment = 16 if self.info.driver.startswith("PoCL") else 128
+        self._buffers: dict[int, Any] = {}
+        self._numbers = itertools.count(1)
+        self._pending: deque[Any] = deque()
+        self._waiting = threading.RLock()
 
     @functools.cached_property
-    def _queues(self) -> list[Any]:
-        return [cl.CommandQueue(self.compiler.context) for _ in range(2)]
+    def queue(self) -> Any:
+        return cl.CommandQueue(self.compiler.context)
 
-    @_reporting
-    def load(self, binary: bytes, name: str) -> tuple[Any, threading.Lock]:
-        # A kernel object holds its arguments, so one thread at a time may set them and launch.
-        return cl.Kernel(self.compiler.link(binary), name), threading.Lock()
+    @functools.cached_property
+    def _idle_queue(self) -> Any:
+        return cl.CommandQueue(self.compiler.context)
+
+    def locate(self, address: int) -> tuple[Any, int]:
+        """The buffer behind a made-up address, and the offset in it. The host's have no buffer."""
+        number, offset = divmod(address, launches.HOST_ADDRESSES)
+        return self._buffers[number] if number else None, offset
+
+    def track(self, event: Any) -> Any:
+        """A command that failed shows only in its own event, so each is kept until it is over."""
+        self._pending.append(event)
+        if len(self._pending) > _MAX_PENDING:
+            self._retire(_MAX_PENDING // 2)
+        return event
+
+    def _retire(self, count: int) -> None:
+        with self._waiting:
+            if due := [self._pending.popleft() for _ in range(min(count, len(self._pending)))]:
+                cl.wait_for_events(due)
+
+    @reporting
+    def load(self, binary: bytes, name: str, signature: Signature) -> launches.Function:
+        kernel = cl.Kernel(self.compiler.link(binary), name)
+        return launches.Function(kernel, signature, threading.Lock())
 
     def declared(self, source: str, name: str) -> list[Declared]:
         return self.compiler.declared(source, name)
 
-    @_reporting
-    def allocate(self, size: int) -> tuple[Any, int]:
-        buffer = cl.Buffer(self.compiler.context, cl.mem_flags.READ_WRITE, size)
-        return buffer, next(self._addresses)
+    def executor(self, queued: Sequence[Launch]) -> Executor:
+        return lambda addresses, stream: launches.run(self, queued, addresses)
 
-    @_reporting
-    def free(self, handle: Any) -> None:
-        handle.release()
+    @reporting
+    def allocate(self, size: int) -> int:
+        # Drivers claim a buffer's memory at its first use, and PoCL crashes if that fails.
+        flags = cl.mem_flags.ALLOC_HOST_PTR if self.info.is_cpu else 0
+        buffer = cl.Buffer(self.compiler.context, cl.mem_flags.READ_WRITE | flags, size)
+        cl.enqueue_migrate_mem_objects(self._idle_queue, [buffer]).wait()
+        self._buffers[number := next(self._numbers)] = buffer
+        return number * launches.HOST_ADDRESSES
 
-    @_reporting
+    @reporting
+    def free(self, address: int) -> None:
+        self._buffers.pop(address // launches.HOST_ADDRESSES).release()
+
+    @reporting
     def pin(self, size: int) -> HostBytes:
         buffer = cl.Buffer(self.compiler.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         access = cl.map_flags.READ | cl.map_flags.WRITE
         mapped: HostBytes
-        mapped, _ = cl.enqueue_map_buffer(self._queues[0], buffer, access, 0, size, np.uint8)
+        mapped, _ = cl.enqueue_map_buffer(self._idle_queue, buffer, access, 0, size, np.uint8)
         return mapped
 
-    @_reporting
-    def share(self, host: HostBytes, writable: bool) -> Any:
-        access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
-        return cl.Buffer(self.compiler.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    @reporting
+    def upload(self, target: int, source: HostBytes, stream: int) -> None:
+        buffer, at = self.locate(target)
+        self.track(cl.enqueue_copy(self.queue, buffer, source, dst_offset=at, is_blocking=False))
 
-    @_reporting
-    def queue(self, stream: int | None = None) -> Queue:
-        return OpenCLQueue(self._queues[0])
+    @reporting
+    def download(self, target: HostBytes, source: int, stream: int) -> None:
+        buffer, at = self.locate(source)
+        self.track(cl.enqueue_copy(self.queue, target, buffer, src_offset=at, is_blocking=False))
 
-    @_reporting
-    def copy_queue(self) -> Queue:
-        return OpenCLQueue(self._queues[1])
+    @reporting
+    def record_event(self, stream: int) -> Any:
+        event = self.track(cl.enqueue_marker(self.queue))
+        self.queue.flush()
+        return event
 
-    @_reporting
-    def synchronize(self) -> None:
-        for queue in self._queues:
-            queue.finish()
+    @reporting
+    def synchronize_event(self, event: Any) -> None:
+        event.wait()
 
-
-class OpenCLQueue(Queue):
-    """One call's share of a command queue.
-
-    It keeps the event of each command: a command that failed shows only in its own event, and
-    dropping a copy's event makes pyopencl wait for the copy.
-    """
-
-    def __init__(self, queue: Any) -> None:
-        self._queue = queue
-        self._events: list[Any] = []
-
-    @_reporting
-    def upload(self, target: Any, offset: int, source: HostBytes) -> None:
-        copy = cl.enqueue_copy(self._queue, target, source, dst_offset=offset, is_blocking=False)
-        self._events.append(copy)
-
-    @_reporting
-    def download(self, target: HostBytes, source: Any, offset: int) -> None:
-        copy = cl.enqueue_copy(self._queue, target, source, src_offset=offset, is_blocking=False)
-        self._events.append(copy)
-
-    @_reporting
-    def launch(
-        self,
-        function: tuple[Any, threading.Lock],
-        grid: Shape3,
-        block: Shape3,
-        arguments: Sequence[Any],
-    ) -> None:
-        kernel, lock = function
-        items = tuple(groups * size for groups, size in zip(grid, block, strict=True))
-        with lock:
-            for position, argument in enumerate(arguments):
-                kernel.set_arg(position, argument)
-            self._events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, items, block))
-
-    @_reporting
-    def publish(self, shared: Any) -> None:
-        # The standard promises that the host sees the bytes only once the buffer has been mapped.
-        mapped, event = cl.enqueue_map_buffer(
-            self._queue, shared, cl.map_flags.READ, 0, shared.size, np.uint8, is_blocking=False
-        )
-        self._events += [event, mapped.base.release(self._queue)]
-
-    @_reporting
-    def mark(self) -> Any:
-        self._events.append(cl.enqueue_marker(self._queue))
-        self._queue.flush()  # Another queue may wait only for an event that has been flushed.
-        return self._events[-1]
-
-    @_reporting
-    def follow(self, event: Any) -> None:
-        self._events.append(cl.enqueue_barrier(self._queue, wait_for=[event]))
-
-    @_reporting
-    def wait(self, event: Any = None) -> None:
-        count = len(self._events) if event is None else self._events.index(event) + 1
-        if count:
-            due, self._events = self._events[:count], self._events[count:]
-            cl.wait_for_events(due)
+    @reporting
+    def synchronize(self, stream: int | None = None) -> None:
+        self._retire(_MAX_PENDING * 2)

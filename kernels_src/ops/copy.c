@@ -1,6 +1,6 @@
 /* result = source, in another layout */
-#include "walks/walk.h"
+#include "loops/loop.h"
 
-XPU_FN uint32_t apply(uint32_t source, uint32_t unused, uint32_t also_unused) { return source; }
+XPU_FN uint32_t apply(const uint32_t* x) { return x[1]; }
 
-#include "walks/kernel.h"
+#include "loops/kernel.h"

@@ -1,8 +1,9 @@
 /* x = dequantize(codes, scale, zero_point) */
-#include "walks/walk.h"
+#include "loops/loop.h"
 
-XPU_FN uint32_t apply(uint32_t code, uint32_t scale, uint32_t zero_point) {
+XPU_FN uint32_t apply(const uint32_t* x) {
+  const uint32_t code = x[1], scale = x[2], zero_point = x[3];
   return xpu_impl_bits((float)(int32_t)(code - zero_point) * xpu_impl_float(scale));
 }
 
-#include "walks/kernel.h"
+#include "loops/kernel.h"

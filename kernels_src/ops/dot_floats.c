@@ -3,7 +3,7 @@
  * PACKED says that every operand is one aligned run. A GPU thread then takes WIDTH results, whose
  * inputs are LENGTH whole chunks of each operand. Otherwise WIDTH is 1.
  */
-#include "walks/walk.h"
+#include "loops/loop.h"
 
 XPU_FN uint32_t apply(const float* a, const float* b, uint32_t c) {
   float sum = xpu_impl_multiply(a[0], b[0]);
@@ -26,12 +26,12 @@ XPU_FN uint32_t result_at(const Layout* layout, Place place, int64_t j) {
 
 #if SIMD
 
-WALK_KERNEL {
-  Operands operands = OPERANDS;
+KERNEL(Layout layout) {
+  const Pointers pointers = POINTERS;
   int64_t stride = PACKED ? size_of(0) : layout.axes[0].stride[0];
   for (uint32_t index = batch_begin(&layout), end = batch_end(&layout); index < end;) {
-    Place place = locate(&layout, operands, index);
-    int64_t run = least(end - index, layout.axes[0].extent - place.column);
+    Place place = locate(&layout, pointers, index);
+    int64_t run = min_u32(end - index, layout.axes[0].extent - place.column);
     VECTORISED for (int64_t j = 0; j < run; j++)
       store(0, place.address[0] + j * stride, result_at(&layout, place, j));
     index += run;
@@ -48,27 +48,27 @@ XPU_FN Chunk apply_chunk(const Chunk* a, const Chunk* b, const Chunk* c) {
       x[i] = xpu_impl_float(element(1, &a[at / WIDTH], at % WIDTH));
       y[i] = xpu_impl_float(element(2, &b[at / WIDTH], at % WIDTH));
     }
-    insert_bits(0, &results, j, encode(0, apply(x, y, gathered(3, c, j))));
+    insert_bits(0, &results, j, encode(0, apply(x, y, value_in(3, c, j))));
   }
   return results;
 }
 
-WALK_KERNEL {
-  Operands operands = OPERANDS;
-  uint32_t whole = layout.count / WIDTH * WIDTH;
+KERNEL(Layout layout) {
+  const Pointers pointers = POINTERS;
+  uint32_t whole = layout.size / WIDTH * WIDTH;
   uint32_t first = (xpu_group_id(0) * CHUNKS * GROUP + xpu_local_id(0)) * WIDTH;
 
   Chunk a[CHUNKS][LENGTH], b[CHUNKS][LENGTH], c[CHUNKS];
   Bytes result[CHUNKS];
   UNROLLED for (int n = 0; n < CHUNKS; n++) {
-    Place place = locate(&layout, operands, first + n * GROUP * WIDTH);
+    Place place = locate(&layout, pointers, first + n * GROUP * WIDTH);
     result[n] = place.address[0];
     if (place.index < whole) {
       UNROLLED for (int i = 0; i < LENGTH; i++) {
         a[n][i] = load_aligned(1, place.address[1] + i * (PACKED ? chunk_bytes(1) : layout.step[1]));
         b[n][i] = load_aligned(2, place.address[2] + i * (PACKED ? chunk_bytes(2) : layout.step[2]));
       }
-      c[n] = gather(3, &layout, operands, place, 0);
+      c[n] = load_chunk(3, &layout, pointers, place, 0);
     }
   }
   UNROLLED for (int n = 0; n < CHUNKS; n++) {
@@ -78,8 +78,8 @@ WALK_KERNEL {
     }
   }
 
-  if (WIDTH > 1 && xpu_group_id(0) == 0 && whole + xpu_local_id(0) < layout.count) {
-    Place place = locate(&layout, operands, whole + xpu_local_id(0));
+  if (WIDTH > 1 && xpu_group_id(0) == 0 && whole + xpu_local_id(0) < layout.size) {
+    Place place = locate(&layout, pointers, whole + xpu_local_id(0));
     store(0, place.address[0], result_at(&layout, place, 0));
   }
 }

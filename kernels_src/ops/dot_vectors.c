@@ -1,6 +1,6 @@
 /* result = dot_acc(a, b, c) on vectors of bytes. With PARTIAL, the vectors are parts of longer ones:
  * the result already holds c, and each part adds its sum to it. */
-#include "walks/walk.h"
+#include "loops/loop.h"
 #include "ops/dot4.h"
 
 #define TOTALS 1
@@ -24,4 +24,4 @@ XPU_FN void finish(const Layout* layout, Place place, Total sum) {
   else store(0, place.address[0], sum.first + value_at(3, layout, place, 0));
 }
 
-#include "walks/kernel.h"
+#include "loops/kernel.h"

@@ -1,7 +1,7 @@
 /* result = dot_acc(a, b, c) on packed words */
-#include "walks/walk.h"
+#include "loops/loop.h"
 #include "ops/dot4.h"
 
-XPU_FN uint32_t apply(uint32_t a, uint32_t b, uint32_t c) { return dot4(a, b, c); }
+XPU_FN uint32_t apply(const uint32_t* x) { return dot4(x[1], x[2], x[3]); }
 
-#include "walks/kernel.h"
+#include "loops/kernel.h"

@@ -1,5 +1,5 @@
 /* Merges the range of x (operand 1) into operands 0 and 3, which hold the two words of a range. */
-#include "walks/walk.h"
+#include "loops/loop.h"
 #include "ops/range.h"
 
 XPU_FN void finish(const Layout* layout, Place place, Total range) {
@@ -7,4 +7,4 @@ XPU_FN void finish(const Layout* layout, Place place, Total range) {
   if (SHIFTED) xpu_impl_atomic_max_u32((XPU_GLOBAL uint32_t*)place.address[3], range.second);
 }
 
-#include "walks/kernel.h"
+#include "loops/kernel.h"

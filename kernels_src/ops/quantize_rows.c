@@ -5,28 +5,28 @@
  * and dividing. Chunks are aligned in memory, so a RAGGED row starts and ends inside one. On a CPU
  * the second reading of a row comes from the cache.
  */
-#include "walks/walk.h"
+#include "loops/loop.h"
 #include "ops/codes.h"
 #include "ops/range.h"
 
-XPU_FN void store_grid(Place place, float scale, uint32_t zero_point) {
+XPU_FN void store_params(Place place, float scale, uint32_t zero_point) {
   store_bits(2, place.address[2], xpu_impl_bits(scale));
   if (SHIFTED) store_bits(3, place.address[3], zero_point);
 }
 
 #if SIMD
 
-WALK_KERNEL {
-  Operands operands = OPERANDS;
+KERNEL(Layout layout) {
+  const Pointers pointers = POINTERS;
   int64_t step = stride_of(0, layout.step[0]);
   for (uint32_t row = batch_begin(&layout), end = batch_end(&layout); row < end; row++) {
-    Place place = locate(&layout, operands, row);
+    Place place = locate(&layout, pointers, row);
     Total range = {0, 0};
     VECTORISED_SUM for (int64_t j = 0; j < layout.length; j++)
       range = fold(range, value_along(1, &layout, place, j), 0);
     float scale = scale_of(range);
     uint32_t zero_point = zero_point_of(range, scale);
-    store_grid(place, scale, zero_point);
+    store_params(place, scale, zero_point);
     VECTORISED for (int64_t j = 0; j < layout.length; j++) {
       float x = xpu_impl_float(value_along(1, &layout, place, j));
       store(0, place.address[0] + j * step, code(xpu_div_f32(x, scale), zero_point));
@@ -35,8 +35,7 @@ WALK_KERNEL {
 }
 
 #else
-#include "turns.h"
-#include "walks/teams.h"
+#include "loops/teams.h"
 
 XPU_FN int is_whole(int32_t column, int32_t length) {
   return RAGGED ? column >= 0 && column + WIDTH <= length : column < length;
@@ -67,13 +66,13 @@ XPU_FN void store_part(Bytes p, int32_t column, int32_t length, const Chunk* cod
   }
 }
 
-WALK_KERNEL {
-  take_turn();
+KERNEL(Layout layout) {
+  wait_for_previous_grid();
   TEAM_SCRATCH(firsts);
   TEAM_SCRATCH(seconds);
-  Operands operands = OPERANDS;
-  int live = team_row() < layout.count;
-  Place place = locate(&layout, operands, live ? team_row() : 0);
+  const Pointers pointers = POINTERS;
+  int live = team_row() < layout.size;
+  Place place = locate(&layout, pointers, live ? team_row() : 0);
   int32_t length = live ? layout.length : 0;
   int32_t first = team_member() * WIDTH;
   if (RAGGED) first -= (int32_t)((uint64_t)place.address[1] / size_of(1) % WIDTH);
@@ -90,7 +89,7 @@ WALK_KERNEL {
 
   float scale = scale_of(range), reciprocal = xpu_div_f32(1.0f, scale);
   uint32_t zero_point = zero_point_of(range, scale);
-  if (live && team_member() == 0) store_grid(place, scale, zero_point);
+  if (live && team_member() == 0) store_params(place, scale, zero_point);
   UNROLLED for (int i = 0; i < CHUNKS; i++) {
     int32_t column = first + i * TEAM * WIDTH;
     if (column < length) {

@@ -6,14 +6,14 @@
  */
 #define TOTALS (SHIFTED ? 2 : 1)
 
-XPU_FN uint32_t merge(uint32_t a, uint32_t b) { return greatest(a, b); }
+XPU_FN uint32_t merge(uint32_t a, uint32_t b) { return max_u32(a, b); }
 
 XPU_FN Total fold(Total range, uint32_t x, uint32_t unused) {
   if (SHIFTED) {
     range.first = (int32_t)x > (int32_t)range.first ? x : range.first;
-    range.second = greatest(range.second, x);
+    range.second = max_u32(range.second, x);
   } else {
-    range.first = greatest(range.first, x & 0x7FFFFFFFu);
+    range.first = max_u32(range.first, x & 0x7FFFFFFFu);
   }
   return range;
 }

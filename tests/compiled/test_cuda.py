@@ -1,13 +1,14 @@
 """What NVRTC makes of xpu's kernels, for architectures that need not be here."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from tests.compiled.nvidia import ARCHITECTURES, compile_all, disassemble
 from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
-from xpu import dispatch
-from xpu.products import hopper
+from xpu.kernels.gemm import hopper
+from xpu.runtime import dispatch
 
 pytestmark = pytest.mark.parametrize("arch", ARCHITECTURES)
 
@@ -24,17 +25,17 @@ def test_every_kernel_compiles_without_local_memory(arch):
 
 
 def test_the_products_compile_with_nvrtc_12_too(arch):
-    products = {k.file: k.source for k in every_kernel(arch) if k.file.startswith("products/")}
+    products = {k.file: k.source for k in every_kernel(arch) if k.file.startswith("gemm/")}
     assert set(compile_all(arch, *products.values(), older=True)) == {0}
 
 
 def test_no_size_of_a_product_needs_local_memory(arch):
     if arch == "sm_90":
-        file, sizes = "products/hopper/product.c", [{"RUN": run} for run in hopper.RUNS]
+        file, sizes = "gemm/hopper/gemm.c", [{"RUN": run} for run in hopper.RUNS]
     else:
-        file, sizes = "products/few_rows.c", [{"TILE_ROWS": rows} for rows in (1, 2, 8)]
+        file, sizes = "gemm/gemv.c", [{"TILE_M": rows} for rows in (1, 2, 8)]
     kernel = next(k for k in every_kernel(arch) if k.file == file and k.defines["RUN"] > 1)
-    sized = (kernel._replace(defines={**kernel.defines, **size}).source for size in sizes)
+    sized = (replace(kernel, defines={**kernel.defines, **size}).source for size in sizes)
     assert set(compile_all(arch, *sized)) == {0}
 
 
@@ -62,7 +63,7 @@ def test_quantize_loads_16_bytes_and_converts_in_hardware(arch, dtype, sign):
 
 
 def test_each_sign_pair_gets_its_matrix_instruction(arch):
-    file = "products/hopper/product.c" if arch == "sm_90" else "products/tiles.c"
+    file = "gemm/hopper/gemm.c" if arch == "sm_90" else "gemm/tiles.c"
     name = {"sm_50": None, "sm_61": "IDP", "sm_90": "IGMMA"}.get(arch, "IMMA")
     found = listings(arch, file)
     assert len(found) == 4

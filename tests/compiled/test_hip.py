@@ -7,8 +7,7 @@ import pytest
 import xpu
 from tests.compiled import amd
 from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
-from xpu import dispatch
-from xpu.runtime import sources
+from xpu.runtime import dispatch, sources
 
 everywhere = pytest.mark.parametrize("arch", amd.ARCHITECTURES)
 EMPTY_KERNEL = 'extern "C" __attribute__((global)) void empty() {}'
@@ -34,7 +33,7 @@ def expected_dots(arch, signs):
 
 
 @everywhere
-@pytest.mark.parametrize("file", ["ops/dot_words.c", "products/tiles.c"])
+@pytest.mark.parametrize("file", ["ops/dot_words.c", "gemm/tiles.c"])
 def test_each_sign_pair_gets_its_instruction(arch, file):
     kernels = kernels_by_signs(arch, file)
     assert len(kernels) == 4

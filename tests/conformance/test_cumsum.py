@@ -15,7 +15,7 @@ FLOATS = ("float32", "float64", "float16", "bfloat16")
 def terms(shape, dtype, seed):
     if dtype in INTEGERS:
         return integers(shape, dtype, seed)
-    return (moderate(shape, seed) / np.float64(3)).astype(xpu.dtypes.to_numpy(dtype))
+    return (moderate(shape, seed) / np.float64(3)).astype(xpu.core.dtypes.to_numpy(dtype))
 
 
 @given(st.data(), shapes(1), st.sampled_from(INTEGERS + FLOATS), seeds, checks)

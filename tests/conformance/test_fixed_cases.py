@@ -3,11 +3,11 @@
 import pytest
 
 from tests.support.digests import check_digest
-from xpu import dispatch
+from xpu.runtime import dispatch
 from xpu.verification import runner
 
 
-@pytest.mark.parametrize("op", [op for op in dispatch.OPS if op not in dispatch.PRODUCT_OPS])
+@pytest.mark.parametrize("op", [op for op in dispatch.OPS if op not in dispatch.GEMM_OPS])
 def test_digests_are_pinned(op, device):
     check_digest(op, device)
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import xpu
 from tests.support.compare import assert_same, checks
 from tests.support.layouts import any_layout, broadcasting_to, seeds, shapes
-from xpu.dtypes import FLOATS
+from xpu.core.dtypes import FLOATS
 from xpu.verification.inputs import floats
 
 dtypes = st.sampled_from(FLOATS)

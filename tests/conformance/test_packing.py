@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import xpu
 from tests.support.compare import assert_same, checks
 from tests.support.layouts import any_layout, seeds, shapes
-from xpu.dtypes import CODES, WORDS
+from xpu.core.dtypes import CODES, WORDS
 from xpu.verification.inputs import integers
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import xpu
 from tests.support.compare import assert_same, check, check_resident, checks
 from tests.support.layouts import any_layout, broadcasting_to, relaid, seeds, shapes
-from xpu import dtypes
+from xpu.core import dtypes
 from xpu.verification.inputs import floats, integers, scales
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import xpu
 from tests.support.compare import assert_same, check, check_resident, checks
 from tests.support.layouts import any_layout, relaid, seeds, shapes
-from xpu.dtypes import CODES, FLOATS
+from xpu.core.dtypes import CODES, FLOATS
 from xpu.verification.inputs import groups, moderate
 
 groupings = st.sampled_from(

@@ -14,7 +14,7 @@ import xpu
 from tests.support.compare import assert_same
 from xpu import cli
 from xpu.cli import quantize, search
-from xpu.dtypes import to_numpy
+from xpu.core.dtypes import to_numpy
 from xpu.files import matrices
 from xpu.verification.inputs import integers
 

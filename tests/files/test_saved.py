@@ -1,5 +1,6 @@
 import errno
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 import xpu
+from tests.support import programs
 from tests.support.compare import assert_same
 from xpu.files import saved
 from xpu.verification.inputs import groups, integers, moderate
@@ -93,3 +95,15 @@ def test_other_files_are_refused(path, metadata, message):
 def test_a_bare_array_is_refused(path):
     with pytest.raises(TypeError, match="quantize_dynamic"):
         xpu.save(path, X)
+
+
+def test_pickles_of_the_first_release_open(cpu):
+    file = Path(__file__).with_name("version_0_1_0.pickle")
+    code = f"import pickle; print(len(pickle.load(open({str(file)!r}, 'rb'))))"
+    assert programs.run("-c", code).stdout == "5\n"  # before anything has imported xpu
+    quantized, array, kernel, device, error = pickle.loads(file.read_bytes())
+    made = xpu.reference.quantize_dynamic(moderate((3, 8), 1), block_size=4, dtype="uint8")
+    assert_same(xpu.dequantize(quantized, device=device), xpu.reference.dequantize(made))
+    assert_same(array, moderate((2, 3), 2))
+    kernel(word := np.zeros(1, np.int32), grid=1, block=1, device=cpu)
+    assert (word[0], type(error)) == (7, xpu.Error)

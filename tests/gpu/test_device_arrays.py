@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xpu
+from tests.support.calls import check_cache_hit
 from tests.support.compare import assert_same
 from xpu.verification.inputs import floats, groups, integers, scales
 
@@ -25,6 +26,20 @@ def test_results_have_the_type_and_device_of_the_input(put):
     assert_same(q, expected)
     assert_same(results[3], xpu.reference.dequantize(expected))
     assert_same(xpu.unpack(results[4]), expected.values)
+
+
+def test_the_second_call_is_a_cache_hit(put):
+    check_cache_hit(put)
+
+
+def test_a_jitted_function_takes_each_library_s_arrays(put):
+    weight = xpu.reference.quantize_dynamic(floats((64, 64), "float32", 1).clip(-9, 9))
+    there = xpu.Quantized(put(weight.values), put(weight.scale))
+    jitted = xpu.jit(lambda x: xpu.linear(xpu.linear(x, there), there).T)
+    for seed in range(3):
+        y = jitted(put(x := groups((25, 64), "float32", seed)))
+        assert type(y) is type(there.values)
+        assert_same(y, xpu.reference.linear(xpu.reference.linear(x, weight), weight).T)
 
 
 def test_strided_and_empty_arrays(put):

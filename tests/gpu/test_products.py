@@ -5,7 +5,7 @@ import pytest
 import xpu
 from tests.support import needs
 from tests.support.compare import assert_same, to_numpy
-from xpu.products import hopper
+from xpu.kernels.gemm import hopper
 
 
 def codes(torch, *shape):
@@ -33,9 +33,9 @@ TILES += [hopper.Tile(128, 48), hopper.Tile(128, 48, 2), hopper.Tile(64, 16, 2)]
 def test_each_of_hopper_s_tiles(torch, gpu, monkeypatch, tile):
     if "wgmma" not in gpu.features:
         needs.missing("wgmma", "this GPU lacks it")
-    monkeypatch.setattr(hopper, "choose", lambda product, units: tile)
+    monkeypatch.setattr(hopper, "choose", lambda *sizes: tile)
     a, b = codes(torch, 3, 1100, 2064), codes(torch, 3, 1301, 2064).mT
-    assert torch.equal(xpu.matmul.__wrapped__(a, b), exact(a, b))
+    assert torch.equal(xpu.matmul(a, b), exact(a, b))
 
 
 def test_batches_that_lie_inside_the_rows(torch):

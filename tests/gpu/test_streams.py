@@ -1,5 +1,7 @@
 """Calls on torch and CuPy arrays follow the caller's stream and allocator, and do not wait."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -100,3 +102,55 @@ def test_an_input_that_is_dropped_at_once_is_not_reused_too_early(gpu, torch, cu
             del scale
             put(np.ones(4096, np.float32))
             assert (q == 3).all()
+
+
+def test_a_host_scalar_tensor_makes_no_call_wait(torch):
+    x, scale = torch.full((64,), 12.0, device="cuda"), torch.tensor(3.0)
+    xpu.quantize(x, scale)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        q = xpu.quantize(x, scale)
+    graph.replay()
+    assert (q == 4).all()
+
+
+def test_ops_on_an_xpu_array_do_not_wait_and_torch_sees_their_results(gpu, torch):
+    x = xpu.asarray(np.full(4099, 12, np.float32), device=gpu)
+    xpu.quantize(x, 4.0)
+    with torch.cuda.stream(own := torch.cuda.ExternalStream(gpu._context.driver.stream)):
+        torch.cuda._sleep(SLOW)
+    q = xpu.quantize(x, 4.0)
+    assert not own.query()
+    assert (xpu.dequantize(torch.ones(4099, dtype=torch.int8, device="cuda"), 1.0, q) == -2).all()
+
+
+@pytest.fixture
+def layers(torch):
+    weights = [xpu.quantize_dynamic(torch.randn(256, 256, device="cuda") / 16) for _ in range(5)]
+    return lambda x: functools.reduce(xpu.linear, weights, x)
+
+
+def test_a_jitted_function_follows_each_stream_and_does_not_wait(torch, layers):
+    jitted, inputs = xpu.jit(layers), torch.randn(6, 33, 256, device="cuda")
+    expected, streams = [layers(x) for x in inputs], [torch.cuda.Stream() for _ in range(2)]
+    for _ in range(2):
+        torch.cuda.synchronize()
+        results = []
+        for x, stream in zip(inputs, streams * 3, strict=True):
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(SLOW // 4)
+                results.append(jitted(x.clone()))
+    assert not any(stream.query() for stream in streams)
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, results, expected))
+
+
+def test_the_callers_graph_captures_a_jitted_function(torch, layers):
+    jitted, x = xpu.jit(layers), torch.zeros(33, 256, device="cuda")
+    jitted(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = jitted(x)
+    del jitted
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(y, layers(x))

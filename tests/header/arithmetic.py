@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from xpu import dtypes, reference
+from xpu import reference
+from xpu.core import dtypes
 from xpu.reference.floats import rounded
 from xpu.verification.inputs import extremes, floats, integers, moderate
 

@@ -12,6 +12,7 @@ from tests.compiled import amd
 from tests.header import HERE, arithmetic, source
 from tests.support import needs
 from tests.support.compare import assert_same
+from xpu.backends.base import POINTER, Launch, Signature
 
 INCLUDE = f"-I{xpu.get_include()}"
 FILES = {"arithmetic.c": [], "atomics.c": [], "hints.c": [], "lanes.c": ["-DT=f64"]}
@@ -68,12 +69,12 @@ def test_nvccs_code_gives_the_same_bits(tmp_path, gpu):
         xpu.asarray(a, device=gpu)
         for a in (arithmetic.FLOATS, arithmetic.WORDS, arithmetic.empty())
     ]
-    hardware = gpu._site.hardware
-    previous = hardware.enter()
-    function, queue = hardware.load(cubin.read_bytes(), "arithmetic"), hardware.queue()
-    queue.launch(function, (16, 1, 1), (64, 1, 1), [array._view.address for array in arrays])
-    queue.wait()
-    hardware.leave(previous)
+    with (driver := gpu._context.driver).current():
+        function = driver.load(cubin.read_bytes(), "arithmetic", Signature((POINTER,) * 3))
+        pointers = tuple((0, array._view.address) for array in arrays)
+        driver.executor([Launch(function, (16, 1, 1), (64, 1, 1), pointers, b"")])(
+            [0], driver.stream
+        )
     assert_same(arrays[2], arithmetic.expected())
 
 
@@ -91,7 +92,7 @@ def test_as_hip(arch):
 
 def test_as_opencl(cpu):
     cl = needs.module("pyopencl")
-    context = cpu._site.hardware.compiler.context
+    context = cpu._context.driver.compiler.context
     program = cl.Program(context, source("arithmetic.c")).build(["-w", INCLUDE])
     results, queue = arithmetic.empty(), cl.CommandQueue(context)
     buffers = [

@@ -48,7 +48,7 @@ def test_host_arrays_are_copied_back_and_nothing_is_fused(driven):
 def test_a_kernel_that_is_made_again_loads_no_more_code(best, monkeypatch):
     y = X.copy()
     axpy(X, y, A, N, device=best)
-    monkeypatch.setattr(best._site.hardware, "load", None)
+    monkeypatch.setattr(best._context.driver, "load", None)
     xpu.Kernel(SOURCE, "axpy")(X, y, A, N, grid=11, block=100, device=best)
     assert_same(y, A * X + (A * X + X))
 

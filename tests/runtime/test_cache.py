@@ -30,9 +30,9 @@ def test_a_source_is_compiled_once_for_each_identity():
 def test_a_change_in_an_included_header_is_seen(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "ROOT", shutil.copytree(sources.ROOT, tmp_path / "kernels"))
     compiler, header = Compiler(), sources.ROOT / "xpu" / "convert.h"
-    assert b"126.0f" not in cache.compiled(compiler, sources.assemble("ops/quantize.c", {}))
+    assert b"126.0f" not in cache.compiled(compiler, sources.assemble("prelude.h", {}))
     header.write_text(header.read_text().replace("127.0f", "126.0f"))
-    assert b"126.0f" in cache.compiled(compiler, sources.assemble("ops/quantize.c", {}))
+    assert b"126.0f" in cache.compiled(compiler, sources.assemble("prelude.h", {}))
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[::-1]])

@@ -5,9 +5,8 @@ import pytest
 
 import xpu
 from tests.support.programs import NO_DRIVERS, output_of
-from xpu import dispatch
-from xpu.errors import CompileError
-from xpu.runtime import discovery, selfcheck, sources
+from xpu.core.errors import CompileError
+from xpu.runtime import discovery, dispatch, selfcheck, sources
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ def spoiled(cpu, monkeypatch):
     def spoil(old, new):
         assemble = sources.assemble
         monkeypatch.setattr(sources, "assemble", lambda *a: assemble(*a).replace(old, new))
-        return discovery.Candidate("opencl", 7, cpu._site.hardware)
+        return discovery.Candidate("opencl", 7, cpu._context.driver)
 
     return spoil
 
@@ -54,7 +53,7 @@ def test_a_device_that_fails_otherwise_is_left_out(spoiled, old, new, fault):
 
 @pytest.mark.parametrize("compiles", [True, False])
 def test_a_failing_fast_variant_gives_way_to_the_scalar_one(cpu, monkeypatch, compiles):
-    def failures(site, features):
+    def failures(context, features):
         if "dp4a" in features and not compiles:
             raise CompileError("no such instruction")
         return [selfcheck.DOT4] * ("dp4a" in features)
@@ -62,7 +61,7 @@ def test_a_failing_fast_variant_gives_way_to_the_scalar_one(cpu, monkeypatch, co
     monkeypatch.setattr(dispatch, "features_of", lambda arch: frozenset({"dp4a"}))
     monkeypatch.setattr(selfcheck, "failures", failures)
     with pytest.warns(RuntimeWarning, match="fails xpu's check of dp4a; using the scalar"):
-        device = discovery.Candidate("opencl", 7, cpu._site.hardware).device()
+        device = discovery.Candidate("opencl", 7, cpu._context.driver).device()
     assert xpu.dot_acc(np.int8([-3, 2]), np.uint8([200, 1]), device=device) == -598
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from xpu import dispatch
+from xpu.runtime import dispatch
 
 DOT4 = {
     "dp4a": "sm_61 sm_62 sm_70 sm_75 sm_80 sm_89 sm_90 sm_100 sm_120",

@@ -1,14 +1,17 @@
+import contextlib
+
 import pytest
 
-from xpu.backends.base import Facts
-from xpu.errors import DeviceError
+from xpu.backends.base import DeviceInfo
+from xpu.core.errors import DeviceError
 from xpu.runtime.pool import Pool
 
 MEMORY = 1 << 20
 
 
-class Hardware:
-    facts = Facts("a small GPU", "gpu", "none", False, MEMORY, MEMORY, 256, 1)
+class SmallDriver:
+    stream, current = 0, contextlib.nullcontext
+    info = DeviceInfo("a small GPU", "gpu", "none", False, MEMORY, MEMORY, 256, 1)
 
     def __init__(self):
         self.live, self.waits = {}, 0
@@ -17,23 +20,18 @@ class Hardware:
         if sum(self.live.values()) + size > MEMORY:
             raise DeviceError("out of memory")
         self.live[handle := object()] = size
-        return handle, id(handle)
+        return handle
 
     def free(self, handle):
         del self.live[handle]
 
-    def synchronize(self):
-        self.waits += 1
-
-    def enter(self, previous=None):
-        pass
-
-    leave = enter
+    def synchronize(self, stream=None):
+        self.waits += stream is None
 
 
 @pytest.fixture
 def pool():
-    return Pool(Hardware())
+    return Pool(SmallDriver())
 
 
 def test_a_block_is_reused_only_after_its_lease_has_gone(pool):
@@ -47,7 +45,7 @@ def test_a_block_is_reused_only_after_its_lease_has_gone(pool):
 def test_little_memory_stays_idle(pool):
     for size in range(512, MEMORY, 9973):
         pool.take(size)
-    assert sum(pool._hardware.live.values()) <= MEMORY / 64
+    assert sum(pool._driver.live.values()) <= MEMORY / 64
 
 
 def test_idle_memory_gives_way_before_an_allocation_fails(pool):
@@ -62,7 +60,7 @@ def test_idle_memory_gives_way_before_an_allocation_fails(pool):
 def test_a_block_that_another_library_saw_waits_for_the_device(pool):
     pool.take(512).block.lent = True
     pool.take(512)
-    assert pool._hardware.waits == 1
+    assert pool._driver.waits == 1
 
 
 def test_more_than_the_device_allocates_is_refused_with_the_way_out(pool):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.support import programs
 from tests.support.programs import output_of
-from xpu import dispatch
+from xpu.runtime import dispatch
 
 
 def test_importing_loads_no_driver_and_no_heavy_library():
@@ -44,7 +44,7 @@ def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
 
     alone = entries(1)
     # What the CPU has is checked, even where the driver's target lacks it.
-    probed = cpu._site.hardware.facts.features - dispatch.disabled_features()
+    probed = cpu._context.driver.info.features - dispatch.disabled_features()
     checks = 1 + len(probed & {"vnni", "avx2"})
     assert [Path(name).suffix for name in alone] == [".bin"] * (checks + 1)
     assert entries(8) == alone

@@ -8,8 +8,9 @@ import sys
 import numpy as np
 
 import xpu
+from tests.support import loops
 from tests.support.compare import check_resident
-from xpu.runtime import choice, pool, staging
+from xpu.runtime import arena, choice, pool, staging
 from xpu.verification.inputs import integers, moderate, scales
 
 
@@ -42,9 +43,13 @@ def calls():
 
 
 if __name__ == "__main__":
-    pool.GRANULE, pool.KEPT_BLOCKS = 4, 0  # Kernels may read the aligned word that holds a byte.
-    staging.SLOT_BYTES = 1 << 18  # Race detectors keep state for every byte.
+    pool.KEPT_FRACTION = arena.MAX_BLOCK = 0
+    pool.GRANULE = arena.GRANULE = 4  # Kernels may read the aligned word that holds a byte.
+    staging.CHUNK_BYTES = 1 << 18  # Race detectors keep state for every byte.
     for op, arguments in calls():
         for variant in choice.named(sys.argv[1])._variants(op).values():
             check_resident(op, variant, **arguments)
+    x = xpu.asarray(moderate((37, 133), 1), device=sys.argv[1])
+    for result in (loops.total(x), loops.total(x.T), loops.take(x, np.int64([36, -1, 99, -99]))):
+        np.asarray(result)
     print("done")

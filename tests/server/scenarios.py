@@ -65,7 +65,7 @@ def interrupt(name):
 
 def many_calls(name, count):
     random, ops = np.random.default_rng(0), list(OPS.values())
-    site = choice.named(name)._site
+    context = choice.named(name)._context
     pool = moderate((1 << 14,), 0)
 
     def held():
@@ -83,13 +83,24 @@ def many_calls(name, count):
     with _own_stream(name) as put:
         everything = put(pool)
         serve(int(count) // 2)
-        before, kernels = held(), len(site._loaded)
+        before, kernels = held(), len(context._loaded)
         serve(int(count) // 2)
         host, blocks, reserved = np.subtract(held(), before)
     assert host < 48 << 20  # Full tables of plans take some of that.
     assert blocks <= 8
     assert reserved <= 4 << 20
-    assert len(site._loaded) <= min(kernels + 16, 200)
+    assert len(context._loaded) <= min(kernels + 16, 200)
+
+
+def short_of_memory(name):
+    corpus, queries = np.ones((60000, 16), np.int8), np.ones((1024, 16), np.int8)
+    xpu.search(queries[:9], corpus, 2048, device=name)
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(Path("/proc/self/statm").read_text("ascii").split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), limits[1]))
+    with pytest.raises(xpu.Error, match=r"(?i)out.of.(host.)?memory|allocation.failure"):
+        xpu.search(queries, corpus, 2048, device=name)
+    assert xpu.search(queries[:9], corpus, 2048, device=name)[1][0, -1] == 2047
 
 
 def flushed(name):

@@ -8,8 +8,8 @@ from tests.support import needs, programs
 from tests.support.compare import to_numpy
 
 
-def play(scenario, device, *arguments):
-    done = programs.run("-m", "tests.server.scenarios", scenario, device.id, *arguments)
+def play(scenario, device, *arguments, **env):
+    done = programs.run("-m", "tests.server.scenarios", scenario, device.id, *arguments, **env)
     assert done.stdout == "done\n", done.stderr
 
 
@@ -27,6 +27,11 @@ def test_calls_of_changing_shapes_hold_bounded_memory_and_kernels(real, request)
 
 def test_results_hold_where_the_host_flushes_denormals(real, torch):
     play("flushed", real)
+
+
+@pytest.mark.parametrize("masked", ["", "zerocopy"])
+def test_memory_that_a_driver_would_claim_at_launch_is_an_error(cpu, masked):
+    play("short_of_memory", cpu, XPU_DISABLE=masked)
 
 
 def test_the_current_cuda_context_stays(gpu):

@@ -70,15 +70,15 @@ def load():
 
 def _check_argument_sizes(runtime):
     """A table of addresses carries no sizes, so they are compared just before it is made."""
-    from xpu.backends.hip.device import HipQueue
+    from xpu.backends.hip.device import HipFunction
 
-    launch = HipQueue.launch
+    pack = HipFunction.pack
 
-    def checked(self, function, grid, block, arguments):
-        listed = runtime.simulated_parameter_sizes(ctypes.c_void_p(int(function)))
-        declared = listed[1 : 1 + listed[0]]
-        given = [len(argument) if isinstance(argument, bytes) else 8 for argument in arguments]
+    def checked(self, launch, addresses):
+        listed = runtime.simulated_parameter_sizes(ctypes.c_void_p(int(self.handle)))
+        declared, given = listed[1 : 1 + listed[0]], [size or 8 for size in self.signature.sizes]
         assert given == declared, f"the kernel takes {declared} bytes, and was given {given}"
-        return launch(self, function, grid, block, arguments)
+        assert 8 * len(launch.pointers) + len(launch.values) == sum(declared)
+        pack(self, launch, addresses)
 
-    HipQueue.launch = checked
+    HipFunction.pack = checked

@@ -179,24 +179,82 @@ int hipModuleGetFunction(const Kernel** kernel, void* module, const char* name) 
 
 const uint32_t* simulated_parameter_sizes(const Kernel* kernel) { return kernel->sizes; }
 
-int hipModuleLaunchKernel(const Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
-                          unsigned by, unsigned bz, unsigned shared, Stream* s, void** values,
-                          void** extra) {
+/* As hipKernelNodeParams. */
+typedef struct { unsigned block[3]; void** extra; const Kernel* kernel; unsigned grid[3]; void** values; unsigned shared; } Node;
+
+static void** copied(const Kernel* kernel, void** to, void** values) {
+  for (uint32_t k = 0, size; k < kernel->sizes[0] && (size = kernel->sizes[k + 1]); k++)
+    to[k] = memcpy(aligned_alloc(64, (size + 63) & -64), values[k], size);
+  return to;
+}
+
+static int launch_node(const Node* n, Stream* s) {
   RESOLVE(s);
-  Launch launch = {kernel, {gx, gy, gz}, {bx, by, bz}, gpus[gpu].wave_size};
+  const Kernel* kernel = n->kernel;
+  Launch launch = {kernel, {n->grid[0], n->grid[1], n->grid[2]}, {n->block[0], n->block[1], n->block[2]}, gpus[gpu].wave_size};
   REQUIRE(!strcmp(kernel->target, gpus[gpu].target), NO_BINARY_FOR_GPU);
-  REQUIRE(!extra && !shared && (values || !kernel->sizes[0]), INVALID_VALUE);
-  REQUIRE((uint64_t)bx * by * bz <= kernel->max_group, INVALID_CONFIGURATION);
+  REQUIRE(!n->extra && !n->shared && (n->values || !kernel->sizes[0]), INVALID_VALUE);
+  REQUIRE((uint64_t)n->block[0] * n->block[1] * n->block[2] <= kernel->max_group, INVALID_CONFIGURATION);
   REQUIRE(kernel->shared_end - kernel->shared <= 65536 + 16, INVALID_CONFIGURATION);
   for (int d = 0; d < 3; d++) {
     uint64_t items = (uint64_t)launch.grid[d] * launch.block[d];
     REQUIRE(0 < items && items <= UINT32_MAX, INVALID_CONFIGURATION);
   }
   for (uint32_t k = 0; k < kernel->sizes[0]; k++) {
-    char* pointer = kernel->pointers >> k & 1 ? *(char**)values[k] : NULL;
+    char* pointer = kernel->pointers >> k & 1 ? *(char**)n->values[k] : NULL;
     REQUIRE(!pointer || holding(pointer, 0, gpu), ILLEGAL_ADDRESS);
   }
-  for (uint32_t k = 0, size; k < kernel->sizes[0] && (size = kernel->sizes[k + 1]); k++)
-    launch.arguments[k] = memcpy(aligned_alloc(64, (size + 63) & -64), values[k], size);
+  copied(kernel, launch.arguments, n->values);
   return enqueue(s, (Task){.launch = launch});
 }
+
+int hipModuleLaunchKernel(const Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                          unsigned by, unsigned bz, unsigned shared, Stream* s, void** values,
+                          void** extra) {
+  return launch_node(&(Node){{bx, by, bz}, extra, kernel, {gx, gy, gz}, values, shared}, s);
+}
+
+/* ---- Graphs that are one chain. A node's handle is its position, from 1. */
+
+typedef struct { size_t count; Node* nodes; } Graph;
+
+static Node kept(const Node* node) {
+  Node copy = *node;
+  copy.values = copied(node->kernel, calloc(64, sizeof(void*)), node->values);
+  return copy;
+}
+static void forget(Node* node) {
+  for (void** value = node->values; *value; value++) free(*value);
+  free(node->values);
+}
+
+int hipStreamIsCapturing(Stream* s, int* status) { RESOLVE(s); *status = 0; return OK; }
+int hipGraphCreate(Graph** graph, unsigned flags) { *graph = calloc(1, sizeof **graph); return OK; }
+int hipGraphAddKernelNode(size_t* handle, Graph* graph, const size_t* after, size_t count, const Node* node) {
+  REQUIRE(count == (graph->count > 0) && (!count || *after == graph->count), INVALID_VALUE);
+  graph->nodes = realloc(graph->nodes, (*handle = ++graph->count) * sizeof(Node));
+  graph->nodes[graph->count - 1] = kept(node);
+  return OK;
+}
+int hipGraphInstantiateWithFlags(Graph** instance, Graph* graph, unsigned long long flags) {
+  hipGraphCreate(instance, 0);
+  for (size_t i = 0, handle; i < graph->count; i++) hipGraphAddKernelNode(&handle, *instance, &i, i > 0, &graph->nodes[i]);
+  return OK;
+}
+int hipGraphExecKernelNodeSetParams(Graph* instance, size_t handle, const Node* node) {
+  REQUIRE(0 < handle && handle <= instance->count && node->kernel == instance->nodes[handle - 1].kernel, INVALID_VALUE);
+  forget(&instance->nodes[handle - 1]);
+  instance->nodes[handle - 1] = kept(node);
+  return OK;
+}
+int hipGraphLaunch(Graph* instance, Stream* s) {
+  LOCKED;
+  for (size_t i = 0; i < instance->count; i++) REQUIRE(!launch_node(&instance->nodes[i], s), last_error);
+  return OK;
+}
+int hipGraphDestroy(Graph* graph) {
+  while (graph->count) forget(&graph->nodes[--graph->count]);
+  free(graph->nodes), free(graph);
+  return OK;
+}
+int hipGraphExecDestroy(Graph* instance) { return hipGraphDestroy(instance); }

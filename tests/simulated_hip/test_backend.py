@@ -1,8 +1,11 @@
 """What is particular to the HIP backend, through the real hip-python."""
 
+import ctypes
 import importlib
 import sys
+from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,7 +31,7 @@ def test_the_report_gives_each_gpu_its_dot(simulated):
         ("hip:1", "gfx1030", 1 << 30, "sdot4"),
         ("hip:2", "gfx1100", 1 << 30, "sudot4"),
     ]
-    assert simulated["gfx906"]._site.hardware.facts.units == 4
+    assert simulated["gfx906"]._context.driver.info.units == 4
     assert tuple(simulated) == ARCHITECTURES
 
 
@@ -66,10 +69,9 @@ def test_out_of_memory_is_an_error_that_leaves_no_trace(hip):
 
 
 def test_a_grid_that_would_wrap_around_is_refused(simulated):
-    kernel = simulated["gfx906"]._site.function("selfcheck.c", "selfcheck", {})
-    queue = simulated["gfx906"]._site.hardware.queue()
+    kernel = xpu.Kernel('#include "xpu.h"\nXPU_KERNEL idle() {}', "idle")
     with pytest.raises(xpu.Error, match="16777216 groups of 256 along x"):
-        queue.launch(kernel, (1 << 24, 1, 1), (256, 1, 1), [None, None])
+        kernel(grid=1 << 24, block=256, device="hip:0")
 
 
 @pytest.fixture
@@ -97,19 +99,56 @@ def cupy(hip, monkeypatch):
     module = SimpleNamespace(ndarray=Array, empty=Array, cuda=cuda)
     monkeypatch.setitem(sys.modules, "cupy", module)
     yield module
-    del sys.modules["xpu.arrays.cupy_kind"]
+    sys.modules.pop("xpu.interop.cupy_adapter", None)
 
 
 def test_a_librarys_arrays_are_used_in_place_on_its_stream(simulated, cupy):
-    hardware = simulated["gfx906"]._site.hardware
-    queue = hardware.queue(cupy.cuda.get_current_stream(0).ptr)
-    source, codes = hardware.pin(X.nbytes), hardware.pin(X.size)
-    for values in (X, -X):  # The second call is a replay.
+    driver, stream = simulated["gfx906"]._context.driver, cupy.cuda.get_current_stream(0).ptr
+    source, codes = driver.pin(X.nbytes), driver.pin(X.size)
+    for values in (X, -X):  # The second call finds its program.
         x = cupy.empty(X.shape, X.dtype)
         source[:] = 0
-        queue.upload(x.data.ptr, 0, source)
-        result = xpu.quantize(x, 0.7)
+        driver.upload(x.data.ptr, source, stream)
+        result = xpu.quantize(x, np.array(0.7))
         source[:] = values.view(np.uint8)  # Too late, had the call waited for the stream.
-        queue.download(codes, result.data.ptr, 0)
-        queue.wait()
+        driver.download(codes, result.data.ptr, stream)
+        driver.synchronize(stream)
         assert_same(codes.view(np.int8), xpu.reference.quantize(values, 0.7))
+
+
+def chain(x):
+    for _ in range(3):
+        x = xpu.dequantize(xpu.quantize(x, 0.7), 0.9)
+    return x
+
+
+def test_ops_on_an_array_wait_only_once_it_is_exported(simulated):
+    x = xpu.asarray(X, device="hip:0")
+    codes = xpu.quantize(x, out=xpu.asarray(np.ones(X.size, np.int8), device="hip:0"))
+    # The stand-in's memory is the host's.
+    memory = np.ctypeslib.as_array((ctypes.c_int8 * X.size).from_address(codes._view.address))
+    assert (memory == 1).all()
+    codes.__dlpack__()
+    assert_same(memory, xpu.reference.quantize(X))
+    xpu.quantize(x, 0.5, out=codes)
+    assert_same(memory, xpu.reference.quantize(X, 0.5))
+
+
+def test_a_jitted_function_is_one_graph_whose_nodes_follow_their_arrays(simulated, monkeypatch):
+    driver, calls = simulated["gfx906"]._context.driver, Counter()
+
+    def counted(name):
+        call = getattr(driver.api, name)
+        return lambda *arguments: calls.update([name]) or call(*arguments)
+
+    names = "instantiate_graph", "launch_graph", "set_node_params"
+    monkeypatch.setattr(
+        driver, "api", replace(driver.api, **{name: counted(name) for name in names})
+    )
+    monkeypatch.setattr(driver, "graph_updates", 3)
+    jitted, inputs = xpu.jit(chain), [xpu.asarray(X * k, device="hip:0") for k in range(5)]
+    results = [jitted(x) for x in inputs]  # None has run yet.
+    for x, result in zip(inputs, results, strict=True):
+        assert_same(result, chain(x))
+    # The first node and the last change. The instance that has taken four updates is replaced.
+    assert [calls[name] for name in names] == [2, 5, 6]

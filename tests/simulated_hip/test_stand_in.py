@@ -1,14 +1,14 @@
 """The stand-in is worth something only if it fails when it should."""
 
-import contextlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import xpu
+from xpu.backends.base import POINTER, Launch, Signature
 from xpu.runtime import selfcheck, sources
-from xpu.runtime.device import Site
+from xpu.runtime.device import DeviceContext
 from xpu.verification import runner
 
 FILL = """#include "xpu.h"
@@ -19,19 +19,25 @@ ONE = (1, 1, 1)
 
 
 @pytest.fixture
-def hardware(simulated):
+def driver(simulated):
     """Of hip:0, which is current unless a test says otherwise."""
-    return simulated["gfx906"]._site.hardware
+    return simulated["gfx906"]._context.driver
 
 
 @pytest.fixture
-def fill(hardware):
-    return hardware.load(hardware.compiler.compile(sources.with_header(FILL, {})), "fill")
+def fill(driver):
+    binary = driver.compiler.compile(sources.with_header(FILL, {}))
+
+    def launch(pointer, grid=ONE, block=ONE, sizes=(POINTER, 4), on=driver):
+        function = driver.load(binary, "fill", Signature(sizes))
+        on.executor([Launch(function, grid, block, ((0, pointer),), SEVEN)])([0], on.stream)
+
+    return launch
 
 
 def rebuilt(device):
     """The device with none of its kernels loaded."""
-    return replace(device, _site=Site(device._site.hardware))
+    return replace(device, _context=DeviceContext(device._context.driver))
 
 
 def test_it_catches_a_flipped_sign_flag(simulated, monkeypatch):
@@ -45,54 +51,49 @@ def test_it_catches_a_flipped_sign_flag(simulated, monkeypatch):
 
 def test_it_catches_a_fused_multiply_add(simulated, monkeypatch):
     device = rebuilt(simulated["gfx906"])
-    compiler = device._site.hardware.compiler
+    compiler = device._context.driver.compiler
     flags = [flag for flag in compiler._flags if flag != "-ffp-contract=off"]
     monkeypatch.setattr(compiler, "_flags", flags)
     monkeypatch.setattr(compiler, "identity", f"{compiler.identity} fused")
-    assert selfcheck.failures(device._site, device.features) == ["unfused multiply-add"]
+    assert selfcheck.failures(device._context, device.features) == ["unfused multiply-add"]
 
 
-def test_work_is_not_done_until_it_is_waited_for(hardware, fill):
-    pointer, _ = hardware.allocate(256)
-    host, queue = hardware.pin(256), hardware.queue()
-    queue.launch(fill, ONE, (64, 1, 1), [pointer, SEVEN])
-    queue.download(host, pointer, 0)
+def test_work_is_not_done_until_it_is_waited_for(driver, fill):
+    pointer, host = driver.allocate(256), driver.pin(256)
+    fill(pointer, block=(64, 1, 1))
+    driver.download(host, pointer, driver.stream)
     assert set(host) == {0xA5}
-    queue.wait()
+    driver.synchronize(driver.stream)
     assert set(host.view(np.uint32)) == {7}
 
 
-def test_it_refuses_arguments_of_the_wrong_size(hardware, fill):
-    pointer, _ = hardware.allocate(256)
-    for arguments in ([pointer], [pointer, bytes(8)]):
+def test_it_refuses_arguments_of_the_wrong_size(driver, fill):
+    for sizes in ((POINTER,), (POINTER, 8)):
         with pytest.raises(AssertionError, match=r"takes \[8, 4\] bytes"):
-            hardware.queue().launch(fill, ONE, ONE, arguments)
+            fill(driver.allocate(256), sizes=sizes)
 
 
 @pytest.mark.parametrize(("grid", "block"), [(ONE, (65, 1, 1)), ((0, 1, 1), ONE)])
-def test_it_refuses_impossible_launches(hardware, fill, grid, block):
+def test_it_refuses_impossible_launches(fill, grid, block):
     with pytest.raises(xpu.Error, match="hipErrorInvalidConfiguration"):
-        hardware.queue().launch(fill, grid, block, [None, SEVEN])
+        fill(0, grid, block)
 
 
-def test_it_refuses_pointers_that_are_freed_or_not_the_devices(hardware, fill):
-    pointer, _ = hardware.allocate(256)
-    host, queue = np.zeros(257, np.uint8), hardware.queue()
+def test_it_refuses_pointers_that_are_freed_or_not_the_devices(driver, fill):
+    pointer, host = driver.allocate(256), np.zeros(257, np.uint8)
     with pytest.raises(xpu.Error, match="hipErrorInvalidValue"):
-        queue.upload(pointer, 0, host)
-    hardware.free(pointer)
+        driver.upload(pointer, host, driver.stream)
+    driver.free(pointer)
     with pytest.raises(xpu.Error, match="hipErrorInvalidValue"):
-        hardware.free(pointer)
+        driver.free(pointer)
     for address in (pointer, host.ctypes.data):
         with pytest.raises(xpu.Error, match="hipErrorIllegalAddress"):
-            queue.launch(fill, ONE, ONE, [address, SEVEN])
+            fill(address)
 
 
-def test_it_refuses_the_streams_and_kernels_of_another_gpu(simulated, hardware, fill):
-    queue, other = hardware.queue(), simulated["gfx1100"]._site.hardware
-    with contextlib.ExitStack() as stack:
-        stack.callback(other.leave, other.enter())
+def test_it_refuses_the_streams_and_kernels_of_another_gpu(simulated, driver, fill):
+    with (other := simulated["gfx1100"]._context.driver).current():
         with pytest.raises(xpu.Error, match=r"hipErrorInvalid(Resource)?Handle"):
-            queue.wait()
+            driver.synchronize(driver.stream)
         with pytest.raises(xpu.Error, match="hipErrorNoBinaryForGpu"):
-            other.queue().launch(fill, ONE, ONE, [None, SEVEN])
+            fill(0, on=other)

@@ -1,5 +1,9 @@
 """Every op as a function of a module (xpu or xpu.reference) and one float matrix."""
 
+import xpu
+from tests.support.compare import assert_same
+from xpu.verification.inputs import moderate
+
 
 def _dot2add(module, x):
     halves = module.dequantize(module.quantize(x), 0.3, dtype="float16")
@@ -20,3 +24,17 @@ OPS = {
     "search": lambda module, x: module.search(x, module.quantize_dynamic(x), 2, metric="l2"),
     "pack": lambda module, x: module.unpack(module.pack(module.quantize(x[: len(x) & -4].T, 0.1))),
 }
+
+
+def check_cache_hit(put, device=None):
+    """`put` makes a library's array of a NumPy array."""
+    programs, counts = xpu.linear._cache, []
+    for seed in range(2):
+        x, weight = (
+            moderate((5, 144), seed),
+            xpu.reference.quantize_dynamic(moderate((72, 144), seed)),
+        )
+        y = xpu.linear(put(x), xpu.Quantized(put(weight.values), put(weight.scale)), device=device)
+        counts.append((programs.plans_made, programs.calls_bound))
+        assert_same(y, xpu.reference.linear(x, weight))
+    assert counts[0] == counts[1]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import xpu
 from tests.support import needs
-from xpu import backends, dispatch
-from xpu.runtime import choice, discovery
+from xpu import backends
+from xpu.runtime import choice, discovery, dispatch
 
 
 class Absent(NamedTuple):
@@ -15,9 +15,9 @@ class Absent(NamedTuple):
 
 
 @functools.cache
-def variants(only=None, products=False):
-    """Every variant of the products, or of the other ops, on every device, by a name."""
-    ops = [op for op in dispatch.OPS if (op in dispatch.PRODUCT_OPS) == products]
+def variants(only=None, gemms=False):
+    """Every variant of the gemms, or of the other ops, on every device, by a name."""
+    ops = [op for op in dispatch.OPS if (op in dispatch.GEMM_OPS) == gemms]
     found = {}
     for backend in backends.NAMES if only is None else [only]:
         probe = discovery.probe(backend)

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import xpu
-from xpu.arrays.view import View, host_view
+from xpu.core.view import View, host_view
 
 EXTENTS = (1, 2, 3, 4, 7, 16, 17, 33, 64, 130, 257, 1024, 4099)
 seeds = st.integers(0, 2**16)
@@ -56,7 +56,7 @@ def resident(array, device):
         return xpu.asarray(array, device=device)
     low, high = view.span()
     low -= low % 64  # `relaid` owns the bytes back to this boundary
-    stretch = View(view.memory, low - view.address, (high - low,), (1,), "uint8")
+    stretch = View(view.buffer, low - view.address, (high - low,), (1,), "uint8")
     there = xpu.asarray(stretch.raw(), device=device)._view
     offset = there.offset + view.address - low
-    return xpu.Array._of(View(there.memory, offset, view.shape, view.strides, view.dtype), device)
+    return xpu.Array._of(View(there.buffer, offset, view.shape, view.strides, view.dtype))

@@ -2,20 +2,23 @@
 
 import functools
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 import xpu
-from xpu import dispatch
-from xpu.backends.base import Facts, Hardware, Queue
-from xpu.runtime import sources
-from xpu.runtime.device import Device, Site
+from tests.support import loops
+from xpu.backends.base import DeviceInfo, Driver
+from xpu.core.view import dense_strides
+from xpu.interop import array
+from xpu.runtime import dispatch, sources
+from xpu.runtime.device import Device, DeviceContext
 from xpu.verification import runner
 from xpu.verification.cases import CASES
 
 
-class Kernel(NamedTuple):
+class SelfCheck(NamedTuple):
     file: str
     defines: dict
 
@@ -28,45 +31,54 @@ def _nothing(*arguments):
     return None
 
 
-class _IdleQueue(Queue):
-    upload = download = launch = mark = follow = wait = _nothing
+class IdleDriver(Driver):
+    """It takes every command, and notes the launches."""
 
+    load = free = upload = download = record_event = synchronize_event = synchronize = _nothing
 
-class _IdleHardware(Hardware):
-    load = free = synchronize = _nothing
-
-    def __init__(self, arch):
-        self.facts = Facts("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 132)
+    def __init__(self, arch, **info):
+        usual = DeviceInfo("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 132)
+        self.info, self.launches, self.allocations = replace(usual, **info), [], []
         self._addresses = itertools.count(1 << 40, 1 << 40)
 
     def allocate(self, size):
-        address = next(self._addresses)
-        return address, address
+        self.allocations.append(size)
+        return next(self._addresses)
 
     def pin(self, size):
         return np.empty(size, np.uint8)
 
-    def queue(self, stream=None):
-        return _IdleQueue()
-
-    copy_queue = queue
+    def executor(self, launches):
+        return lambda addresses, stream: self.launches.extend(launches)
 
 
-class _RecordingSite(Site):
-    def __init__(self, arch):
-        super().__init__(_IdleHardware(arch))
-        self.kernels = []
+class _IdleContext(DeviceContext):
+    def function(self, kernel):
+        return kernel
 
-    def function(self, file, name, defines, shared=0):
-        if (kernel := Kernel(file, dict(defines))) not in self.kernels:
-            self.kernels.append(kernel)
+
+def idle_device(arch, **info):
+    """A GPU that runs nothing. Each launch's function is its KernelSpec."""
+    context = _IdleContext(IdleDriver(arch, **info))
+    return Device("idle:0", "idle", "idle", arch, dispatch.features_of(arch), context)
+
+
+def empty(device, shape, dtype):
+    """An xpu.Array that nothing is copied into."""
+    allocator = array.ADAPTER.allocator(None, device, dtype, range(len(shape)))
+    return allocator.allocate(shape, dense_strides(shape, 1))
+
+
+def launches_of(device, work):
+    device._context.driver.launches.clear()
+    work()
+    return list(device._context.driver.launches)
 
 
 def kernels_of(arch, work):
     """What `work(device)` would compile on a GPU of this architecture."""
-    site = _RecordingSite(arch)
-    work(Device("idle:0", "idle", "idle", arch, dispatch.features_of(arch), site))
-    return site.kernels
+    device = idle_device(arch)
+    return list(dict.fromkeys(each.function for each in launches_of(device, lambda: work(device))))
 
 
 @functools.cache
@@ -77,10 +89,12 @@ def every_kernel(arch):
         for op, cases in CASES.items():
             for case in cases():
                 runner.run(op, case, device)
-        rows = xpu.Array._of(device._allocate((4096, 64), "int8", (0, 1)), device)
-        xpu.matmul(rows, xpu.Array._of(rows._view.permuted((1, 0)), device))
+        rows = empty(device, (4096, 64), "int8")
+        xpu.matmul(rows, rows.T)
+        x = empty(device, (64, 4096), "float32")
+        loops.total(x), loops.take(x, empty(device, (9,), "int64"))
 
-    selfcheck = Kernel("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
+    selfcheck = SelfCheck("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
     return [selfcheck, *kernels_of(arch, verify)]
 
 
@@ -88,7 +102,7 @@ def kernels_to_compile(arch):
     """On one architecture of each vendor, every kernel. On the others, each kernel's code once."""
     if arch in ("sm_90", "gfx906"):
         return every_kernel(arch)
-    choices = "WALK", "PASS", "SUM_SIZE", "LAYOUT1", "LAYOUT2", "TILE_ROWS", "RUNS"
+    choices = "LOOP", "PASS", "SUM_SIZE", "LAYOUT0", "LAYOUT1", "TILE_M", "RUNS"
     unlike = {(k.file, *map(k.defines.get, choices)): k for k in reversed(every_kernel(arch))}
     return list(unlike.values())
 

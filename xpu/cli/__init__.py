@@ -5,7 +5,7 @@ import sys
 import typer
 
 from xpu.cli import devices, quantize, search, verify
-from xpu.errors import Error
+from xpu.core.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (devices.devices, verify.verify, quantize.quantize, search.search):

@@ -13,10 +13,10 @@ from rich.table import Column, Table
 
 import xpu
 from xpu.cli import options
-from xpu.dtypes import CODES
+from xpu.core.dtypes import CODES
 from xpu.files import matrices
 from xpu.files.matrices import Matrix
-from xpu.products.operands import MAX_K
+from xpu.reference.gemm_signatures import MAX_K
 from xpu.reference.searching import Results, merged
 
 _BLOCK_BYTES = 128 << 20

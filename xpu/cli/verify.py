@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from xpu.cli import options
-from xpu.dtypes import CODES
+from xpu.core.dtypes import CODES
 from xpu.runtime import choice, discovery
 from xpu.runtime.device import NUMPY_DEVICE, Device
 from xpu.verification import runner
@@ -45,7 +45,7 @@ def verify(
         for candidate in discovery.candidates():
             working = candidate.device()
             if fault := (
-                working._site.float_fault if working and working._site else candidate.fault
+                working._context.float_fault if working and working._context else candidate.fault
             ):
                 console.print(f"{candidate.id} is not fully checked, because {fault}")
     if failed:

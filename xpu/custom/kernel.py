@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from xpu import arguments, arrays
-from xpu.arrays.view import Memory, View, host_view
 from xpu.backends.base import Shape3
+from xpu.core import arguments, arrays
+from xpu.core.errors import DeviceError, LaunchError
+from xpu.core.symbols import apply, example
+from xpu.core.view import View
 from xpu.custom import signature, text
-from xpu.custom.placement import Placement
-from xpu.errors import DeviceError
+from xpu.custom.pointers import placed
 from xpu.runtime import sources
-from xpu.runtime.call import Call
 from xpu.runtime.device import Device
-from xpu.runtime.replay import replayable
+from xpu.runtime.program import Builder
+from xpu.tracing.call import op
+from xpu.tracing.trace import lower
 
 # The tightest of the vendors' limits, so that a launch is not refused only after it is ported.
 _MAX_GROUP = 1024
@@ -37,7 +39,7 @@ class Kernel:
 
     def __init__(self, source: str, name: str, *, defines: Mapping[str, Any] | None = None) -> None:
         self._text = text.read(source, name, defines)
-        self._replayed = replayable(self._run)
+        self._op = op(None, name="asarray")(self._trace)
 
     def __repr__(self) -> str:
         return f"xpu.Kernel(name={self._text.name!r})"
@@ -57,50 +59,45 @@ class Kernel:
         Arguments are C-contiguous arrays and NumPy scalars. A writable host array behind a pointer
         that is not const is copied back.
         """
-        self._replayed(*_shape("grid", grid), *_shape("block", block), device, *args)
-
-    def _run(self, *everything: Any) -> None:
-        grid, block, device, args = everything[:3], everything[3:6], everything[6], everything[7:]
-        values = {f"argument {k + 1} of {self._text.name}": arg for k, arg in enumerate(args)}
-        views = {n: _read(n, v) for n, v in values.items() if not isinstance(v, np.generic)}
-        operands = views or {"no array": host_view("no array", np.zeros(()))}
-        with Call("asarray", device, operands, floats=True) as call:
-            loaded = self._load(call)
-            self._check_launch(loaded, len(args), block)
-            passed: dict[str, Memory | bytes | None] = {}
-            written = []
-            for (name, value), parameter in zip(values.items(), loaded.parameters, strict=True):
-                if name in views and parameter.is_pointer:
-                    signature.check_array(name, parameter, views[name])
-                    _check_access(name, parameter, views[name])
-                    written += [] if parameter.is_const else [name]
-                else:
-                    passed[name] = signature.scalar_bytes(name, parameter, value)
-            if 0 in grid:
-                return
-            placement = Placement(call, views, written)
-            passed.update(placement.memories)
-            try:
-                call.launch_loaded(loaded.function, grid, block, [passed[name] for name in values])
-            except DeviceError as error:
-                raise DeviceError(
-                    f"{call.device.id} cannot launch {self._text.name} with grid {grid} and block "
-                    f"{block}: {error}; if it lacks resources, use a smaller block"
-                ) from None
-            for name in written:
-                if views[name].memory.writable:
-                    call.will_write(views[name])
-            placement.bring_back()
-
-    def _load(self, call: Call) -> signature.Loaded:
-        if call.on_numpy:
+        grid, block = _shape("grid", grid), _shape("block", block)
+        try:
+            self._op(*grid, *block, *args, device=device)
+        except LaunchError as error:
             raise DeviceError(
-                f"{self._text.name} needs a compiler, and the device 'numpy' has none; "
-                "pass another device (`xpu devices` says how to get one)"
-            )
-        site, features, (source, name, defines, _) = call.site, call.device.features, self._text
+                f"the device cannot launch {self._text.name} with grid {grid} and block {block}: "
+                f"{error}; if it lacks resources, use a smaller block"
+            ) from None
+
+    def _trace(self, *everything: Any, device: Device | str | None) -> None:
+        named = {f"argument {k} of {self._text.name}": v for k, v in enumerate(everything[6:], 1)}
+        values = {name: _read(name, value) for name, value in named.items()}
+        lower(self._plan, everything[:3], tuple(map(int, everything[3:6])), values, floats=True)
+
+    def _plan(self, builder: Builder, grid: Shape3, block: Shape3, values: dict[str, Any]) -> None:
+        loaded = self._load(builder)
+        self._check_launch(loaded, len(values), block)
+        views, scalars, written = {}, [], []
+        for (name, value), parameter in zip(values.items(), loaded.parameters, strict=True):
+            if isinstance(value, View) and parameter.is_pointer:
+                signature.check_array(name, parameter, value)
+                _check_access(name, parameter, value)
+                views[name] = value
+                written += [] if parameter.is_const else [name]
+            else:
+                scalars.append(apply(signature.scalar_bytes, name, parameter, value))
+        if 0 not in grid:
+            with placed(builder, views, written) as pointers:
+                packed, writes = (
+                    apply(_joined, *scalars),
+                    [k for k, n in enumerate(views) if n in written],
+                )
+                builder.call(loaded.function, grid, block, pointers, packed, writes)
+
+    def _load(self, builder: Builder) -> signature.Loaded:
+        context, features = builder.context, builder.device.features
+        source, name, defines, _ = self._text
         key = features, source, name, tuple(defines.items())
-        return site.loaded(key, lambda: signature.load(site, features, self._text))
+        return context.loaded(key, lambda: signature.load(context, features, self._text))
 
     def _check_launch(self, loaded: signature.Loaded, count: int, block: Sequence[int]) -> None:
         name, size = self._text.name, math.prod(block)
@@ -133,14 +130,21 @@ def _shape(name: str, value: Any) -> Shape3:
     return x, y, z
 
 
-def _read(name: str, value: Any) -> View:
-    if isinstance(value, int | float):
-        example = "np.float32" if isinstance(value, float) else "np.int32"
+def _joined(*scalars: bytes) -> bytes:
+    return b"".join(scalars)
+
+
+def _read(name: str, value: Any) -> Any:
+    """A view of an array, or a NumPy scalar as it is."""
+    if isinstance(example(value), np.generic):
+        return value
+    if isinstance(value := example(value), int | float):
+        kind = "np.float32" if isinstance(value, float) else "np.int32"
         raise TypeError(
             f"{name} is a Python {type(value).__name__}, which does not say how wide it is; "
-            f"pass a NumPy scalar, such as {example}({value})"
+            f"pass a NumPy scalar, such as {kind}({value})"
         )
-    if arrays.kind_of(value) is None:
+    if arrays.adapter_of(value) is None:
         raise TypeError(f"{name} is a {type(value).__name__}; pass an array or a NumPy scalar")
     return arrays.read(name, value)
 
@@ -148,7 +152,7 @@ def _read(name: str, value: Any) -> View:
 def _check_access(name: str, parameter: signature.Parameter, view: View) -> None:
     if view.on_host:
         return
-    if not parameter.is_const and not view.memory.writable:
+    if not parameter.is_const and not view.buffer.writable:
         raise ValueError(
             f"{name} is read-only or requires grad, but the kernel may write it; "
             "declare the pointer const, or pass a plain array"

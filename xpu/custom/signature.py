@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpu import dispatch, dtypes
-from xpu.arrays.view import View
-from xpu.backends.base import Declared, Function
+from xpu.backends.base import POINTER, Declared, Function, Signature
+from xpu.core import dtypes
+from xpu.core.view import View
 from xpu.custom.text import Text
-from xpu.runtime import cache, sources
-from xpu.runtime.device import Site
+from xpu.runtime import cache, dispatch, sources
+from xpu.runtime.device import DeviceContext
 
 # In the order of kernels_src/describe.c. None is a struct, or void.
 ELEMENTS = (
@@ -43,27 +43,24 @@ class Loaded(NamedTuple):
     parameters: list[Parameter]
 
 
-def load(site: Site, features: frozenset[str], text: Text) -> Loaded:
-    hardware = site.hardware
+def load(context: DeviceContext, features: frozenset[str], text: Text) -> Loaded:
+    driver = context.driver
     source = sources.with_header(text.source, {**dispatch.header_defines(features), **text.defines})
-    key = f"{hardware.compiler.identity}\0{text.name}\0{source}"
-    declared = cache.stored(key, lambda: json.dumps(hardware.declared(source, text.name)).encode())
+    key = f"{driver.compiler.identity}\0{text.name}\0{source}"
+    declared = cache.stored(key, lambda: json.dumps(driver.declared(source, text.name)).encode())
     defines = {"XPU_IMPL_NAME": text.name}
     if (listed := json.loads(declared)) is not None:
         defines["XPU_IMPL_PARAMETERS"] = " ".join(_macro(Declared(*each)) for each in listed)
-    binary = cache.compiled(hardware.compiler, source + sources.assemble("describe.c", defines))
+    binary = cache.compiled(driver.compiler, source + sources.assemble("describe.c", defines))
 
     words = np.zeros(2 + 3 * _MAX_PARAMETERS, np.uint32)
-    lease, queue = site.pool.take(words.nbytes), hardware.queue()
-    describe = hardware.load(binary, "xpu_impl_describe")
-    queue.launch(describe, (1, 1, 1), (1, 1, 1), [lease.block.handle])
-    queue.download(words.view(np.uint8), lease.block.handle, 0)
-    queue.wait()
+    context.run_once(binary, "xpu_impl_describe", 1, words)
     parameters = [
         Parameter(ELEMENTS[element], size, bool(flags & _POINTER), bool(flags & _CONST))
         for flags, element, size in words[2:].reshape(-1, 3)[: words[1]].tolist()
     ]
-    return Loaded(hardware.load(binary, text.name), int(words[0]), parameters)
+    sizes = tuple(POINTER if each.is_pointer else each.size for each in parameters)
+    return Loaded(driver.load(binary, text.name, Signature(sizes)), int(words[0]), parameters)
 
 
 def _macro(parameter: Declared) -> str:

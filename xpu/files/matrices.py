@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import dtypes
+from xpu.core import dtypes
+from xpu.core.quantized import Quantized
 from xpu.files import saved, tensors
-from xpu.quantized import Quantized
 
 Matrix = NDArray[Any] | Quantized
 

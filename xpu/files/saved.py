@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import arrays, dtypes
-from xpu.arrays.view import View
+from xpu.core import arrays, dtypes
+from xpu.core.iteration import pieces
+from xpu.core.quantized import Quantized
 from xpu.files import tensors
-from xpu.ops.transfer import to_host
-from xpu.quantized import Quantized
-from xpu.runtime.spaces import pieces
+from xpu.ops.transfer import asarray
 
 FORMAT, VERSION = "xpu.Quantized", "1"
 
@@ -54,9 +53,12 @@ def _pieces(name: str, array: Any) -> Iterator[NDArray[Any]]:
         rows = max(_PIECE // max(math.prod(array.shape[1:]), 1), 1)
         yield from (np.asarray(array[i : i + rows]) for i in range(0, len(array), rows))
         return
-    view: View = arrays.read(name, np.asarray(array) if arrays.is_dask(array) else array)
-    for (piece,) in pieces([view.with_axis(0)], _PIECE) if view.size else ():
-        yield (piece if piece.on_host else to_host(piece)).numpy()
+    array = np.asarray(array) if arrays.is_dask(array) else array
+    view = arrays.read(name, array)
+    there = None if view.on_host else asarray(array)
+    whole = view if there is None else there._view
+    for (piece,) in pieces([whole.with_axis(0)], _PIECE) if view.size else ():
+        yield piece.numpy() if there is None else np.asarray(there._with(piece))
 
 
 def load(path: str | os.PathLike[str]) -> Quantized:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import dtypes
-from xpu.arrays.view import Shape
+from xpu.core import dtypes
+from xpu.core.view import Shape
 
 _TAGS = {
     "int8": "I8",

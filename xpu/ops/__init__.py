@@ -1,1 +1,1 @@
-"""The ops. Each checks its arguments, lays them out and launches."""
+"""The public functions. An op checks its arguments, names its results, and picks a planner."""

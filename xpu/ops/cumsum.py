@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from xpu import signatures
-from xpu.reference.scans import running_sums
-from xpu.runtime.call import Call
+from xpu import reference
+from xpu.kernels.loops import scans
+from xpu.reference import signatures
 from xpu.runtime.device import Device
-from xpu.runtime.replay import replayable
-from xpu.walks import scans
+from xpu.tracing.call import op
+from xpu.tracing.trace import lower, result
 
 
-@replayable
+@op(reference.cumsum, rows=("x", "where"))
 def cumsum(
     x: Any,
     axis: int = -1,
@@ -25,14 +25,8 @@ def cumsum(
     `where` is false, an element counts as +0. Result `i` depends on elements 0 to `i` alone.
     """
     x, axis, where, dtype = signatures.cumsum(x, axis, where)
-    operands = {"x": x} if where is None else {"x": x, "where": where}
-    with Call("cumsum", device, operands, out, floats=dtype.startswith("float")) as call:
-        result = call.result(x.shape, dtype, x.axis_order())
-        order = [*(d for d in range(x.ndim) if d != axis), axis]
-        sums, terms = result.permuted(order), x.permuted(order)
-        mask = where and where.broadcast_to(x.shape).permuted(order)
-        if call.on_numpy:
-            sums.assign(running_sums(terms.numpy(), mask and mask.numpy(), dtype))
-        elif x.size:
-            scans.scan(call, sums, terms, mask and mask.retyped("uint8"))
-    return call.export(result)
+    sums = result(x.shape, dtype, x.axis_order(), out=out)
+    order = [*(d for d in range(x.ndim) if d != axis), axis]
+    mask = where and where.broadcast_to(x.shape).permuted(order).retyped("uint8")
+    lower(scans.scan, sums.permuted(order), x.permuted(order), mask, floats="float" in dtype)
+    return sums

@@ -2,19 +2,17 @@
 
 from typing import Any
 
-from xpu import signatures
-from xpu.arrays.view import Shape, View
+from xpu import reference
+from xpu.core.view import Shape, View
+from xpu.kernels import dots
 from xpu.ops.packing import as_words
-from xpu.reference.dots import vector_dots, word_dots
-from xpu.runtime.call import Call
+from xpu.reference import signatures
 from xpu.runtime.device import Device
-from xpu.runtime.replay import replayable
-from xpu.walks import folds
-from xpu.walks.elementwise import copy, elementwise
-from xpu.walks.layout import Body, by_value, signs_of, space_of
+from xpu.tracing.call import op
+from xpu.tracing.trace import lower, result
 
 
-@replayable
+@op(reference.dot_acc, rows=("a", "b", "c"))
 def dot_acc(
     a: Any, b: Any, c: Any = 0, *, out: Any = None, device: Device | str | None = None
 ) -> Any:
@@ -25,16 +23,12 @@ def dot_acc(
     last axis. Signs mix freely, and all three operands broadcast.
     """
     a, b, c, shape = signatures.dot_acc(a, b, c)
-    with Call("dot_acc", device, {"a": a, "b": b, "c": c}, out) as call:
-        in_place = ("a", "b", "c") if a.itemsize == 4 else ("c",)
-        if a.itemsize == 1 and a.shape[-1] == 4:
-            a, b = _as_word_operands(a, b)
-        result = call.result(shape, "int32", _order(shape, a, b, c), in_place=in_place)
-        if a.itemsize == 4:
-            elementwise(call, Body("dot_words.c", signs_of(a, b), word_dots), result, a, b, c)
-        elif result.size:
-            dot_vectors(call, result, a, b, c)
-    return call.export(result)
+    in_place = ("a", "b", "c") if a.itemsize == 4 else ("c",)
+    if a.itemsize == 1 and a.shape[-1] == 4:
+        a, b = _as_word_operands(a, b)
+    sums = result(shape, "int32", _order(shape, a, b, c), out=out, in_place=in_place)
+    lower(dots.dot_words if a.itemsize == 4 else dots.dot_vectors, sums, a, b, c)
+    return sums
 
 
 def _as_word_operands(a: View, b: View) -> tuple[View, View]:
@@ -49,26 +43,3 @@ def _order(shape: Shape, *operands: View) -> Shape:
     """The result's axes lie as those of the largest operand do."""
     outer = [view.permuted(range(view.ndim - (view.itemsize == 1))) for view in operands]
     return max(outer, key=lambda view: view.unbroadcast().size).broadcast_to(shape).axis_order()
-
-
-def dot_vectors(call: Call, result: View, a: View, b: View, c: View) -> None:
-    signs = signs_of(a, b)
-    if call.on_numpy:
-        result.assign(vector_dots(a.numpy(), b.numpy(), c.numpy()))
-        return
-    shape = (*result.shape, a.shape[-1])
-    if not shape[-1]:
-        copy(call, result, c)
-        return
-    space = space_of(shape, [result.with_axis(result.ndim), a, b, by_value(c).with_axis(c.ndim)])
-    if folds.fits_one_pass(space):
-        folds.fold_whole(call, Body("dot_vectors.c", {**signs, "PARTIAL": 0}), space)
-        return
-    sums = result
-    if not call.reaches(result):
-        sums = call.scratch(result.shape, "int32", result.axis_order())
-    copy(call, sums, c)
-    space = space_of(shape, [sums.with_axis(sums.ndim), a, b])
-    folds.fold_parts(call, Body("dot_vectors.c", {**signs, "PARTIAL": 1}), space, written={0})
-    if sums is not result:
-        copy(call, result, sums)

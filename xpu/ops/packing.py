@@ -2,37 +2,47 @@
 
 from typing import Any
 
-from xpu import signatures
-from xpu.arrays.view import View
-from xpu.runtime.call import Call
+from xpu import reference
+from xpu.core import arrays
+from xpu.core.view import View
+from xpu.kernels.loops.elementwise import copy
+from xpu.reference import signatures
+from xpu.runtime import choice
 from xpu.runtime.device import Device
-from xpu.walks.elementwise import copy
+from xpu.tracing.call import op
+from xpu.tracing.trace import lower, result, state
 
 
 def pack(q: Any, *, out: Any = None, device: Device | str | None = None) -> Any:
     """int8 to int32, or uint8 to uint32. The result is a view of `q` where the layout allows."""
-    q = signatures.pack(q)
-    with Call("pack", device, {"q": q}, out) as call:
-        if out is None and (view := _view_as(q, as_words(q))) is not None:
-            return view
-        shape = (*q.shape[:-1], q.shape[-1] // 4)
-        words = call.result(shape, signatures.WORD_OF[q.dtype])
-        copy(call, _bytes_of(words), _fours(q))
-    return call.export(words)
+    same = None if out is not None else _as_view("q", q, as_words(signatures.pack(q)), device)
+    return _pack(q, out=out, device=device) if same is None else same
 
 
 def unpack(words: Any, *, out: Any = None, device: Device | str | None = None) -> Any:
     """int32 to int8, or uint32 to uint8. The result is a view where the layout allows."""
+    view, same = signatures.unpack(words), None
+    if out is None and not view.swapped and (view.strides[-1] == 4 or view.shape[-1] == 1):
+        codes = view.retyped(signatures.BYTE_OF[view.dtype])
+        codes = codes.relaid((*view.shape[:-1], 4 * view.shape[-1]), (*view.strides[:-1], 1))
+        same = _as_view("words", words, codes, device)
+    return _unpack(words, out=out, device=device) if same is None else same
+
+
+@op(reference.pack, rows=("q",), name="pack")
+def _pack(q: Any, *, out: Any, device: Device | str | None) -> Any:
+    q = signatures.pack(q)
+    words = result((*q.shape[:-1], q.shape[-1] // 4), signatures.WORD_OF[q.dtype], out=out)
+    lower(copy, _bytes_of(words), _fours(q))
+    return words
+
+
+@op(reference.unpack, rows=("words",), name="unpack")
+def _unpack(words: Any, *, out: Any, device: Device | str | None) -> Any:
     words = signatures.unpack(words)
-    dtype, shape = signatures.BYTE_OF[words.dtype], (*words.shape[:-1], 4 * words.shape[-1])
-    with Call("unpack", device, {"words": words}, out) as call:
-        if out is None and not words.swapped and (words.strides[-1] == 4 or shape[-1] == 4):
-            same = words.retyped(dtype).relaid(shape, (*words.strides[:-1], 1))
-            if (view := _view_as(words, same)) is not None:
-                return view
-        q = call.result(shape, dtype)
-        copy(call, _fours(q), _bytes_of(words))
-    return call.export(q)
+    q = result((*words.shape[:-1], 4 * words.shape[-1]), signatures.BYTE_OF[words.dtype], out=out)
+    lower(copy, _fours(q), _bytes_of(words))
+    return q
 
 
 def as_words(q: View) -> View | None:
@@ -44,9 +54,12 @@ def as_words(q: View) -> View | None:
     return words if words.is_aligned(4) else None
 
 
-def _view_as(source: View, view: View | None) -> Any | None:
-    kind = source.memory.kind
-    return kind.reinterpret(source.memory.array, view) if kind and view else None
+def _as_view(name: str, array: Any, view: View | None, device: Device | str | None) -> Any | None:
+    if view is None or (adapter := arrays.adapter_of(array)) is None:
+        return None
+    if state.trace is None:
+        choice.choose(device, {name: view.buffer})  # A wrong one is refused, as by any op.
+    return adapter.reinterpret(array, view)
 
 
 def _fours(q: View) -> View:
@@ -56,5 +69,5 @@ def _fours(q: View) -> View:
 def _bytes_of(words: View) -> View:
     """The bytes of each word along a new last axis, lowest first."""
     lowest, step = (3, -1) if words.swapped else (0, 1)
-    first = View(words.memory, words.offset + lowest, words.shape, words.strides, "uint8")
+    first = View(words.buffer, words.offset + lowest, words.shape, words.strides, "uint8")
     return first.with_axis(words.ndim, 4, step)

@@ -1,20 +1,19 @@
-"""quantize and dequantize, with a scale that the caller gives."""
+"""quantize and dequantize with a given scale, and quantize_dynamic, which finds one."""
 
-from functools import partial
 from typing import Any
 
-from xpu import signatures
-from xpu.arrays.view import View
-from xpu.grid import Grid
-from xpu.reference.quantization import codes_of, values_of
-from xpu.runtime.call import Call
+from xpu import reference
+from xpu.core.quant_params import QuantParams
+from xpu.core.quantized import Quantized
+from xpu.core.view import constant
+from xpu.kernels import quantize as kernels
+from xpu.reference import signatures
 from xpu.runtime.device import Device
-from xpu.runtime.replay import replayable
-from xpu.walks.elementwise import elementwise
-from xpu.walks.layout import Body
+from xpu.tracing.call import op
+from xpu.tracing.trace import lower, result
 
 
-@replayable
+@op(reference.quantize, rows=("x", "scale", "zero_point"))
 def quantize(
     x: Any,
     scale: Any = 1.0,
@@ -35,21 +34,13 @@ def quantize(
     of more than one element has the rank of `x` and broadcasts to it. With `axis` it is 1-D along
     that axis. With `block_size` it has one entry for each block of `axis` (default: the last).
     """
-    x, grid, dtype = signatures.quantize(x, scale, zero_point, dtype, axis, block_size)
-    operands = {"x": x, "scale": grid.scale, "zero_point": grid.zero_point}
-    with Call("quantize", device, operands, out) as call:
-        codes = call.result(x.shape, dtype, x.axis_order(), in_place=operands)
-        write_codes(call, codes, x, grid)
-    return call.export(codes)
+    x, params, dtype = signatures.quantize(x, scale, zero_point, dtype, axis, block_size)
+    codes = result(x.shape, dtype, x.axis_order(), out=out, in_place=("x", "scale", "zero_point"))
+    lower(kernels.quantize, codes, x, params)
+    return codes
 
 
-def write_codes(call: Call, codes: View, x: View, grid: Grid) -> None:
-    body = Body("quantize.c", {"SHIFTED": int(grid.shifted)}, partial(codes_of, dtype=codes.dtype))
-    for space in grid.over(codes, x):
-        elementwise(call, body, *space)
-
-
-@replayable
+@op(reference.dequantize, rows=("q", "scale", "zero_point"))
 def dequantize(
     q: Any,
     scale: Any = None,
@@ -65,11 +56,33 @@ def dequantize(
 
     `q` is a `Quantized`, which brings the rest, or 8-bit codes with arguments as for `quantize`.
     """
-    q, grid, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
-    operands = {"q": q, "scale": grid.scale, "zero_point": grid.zero_point}
-    body = Body("dequantize.c", {}, partial(values_of, dtype=dtype))
-    with Call("dequantize", device, operands, out) as call:
-        x = call.result(q.shape, dtype, q.axis_order(), in_place=operands)
-        for space in grid.over(x, q):
-            elementwise(call, body, *space)
-    return call.export(x)
+    q, params, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
+    x = result(q.shape, dtype, q.axis_order(), out=out, in_place=("q", "scale", "zero_point"))
+    lower(kernels.dequantize, x, q, params)
+    return x
+
+
+@op(reference.quantize_dynamic, rows=("x",))
+def quantize_dynamic(
+    x: Any,
+    *,
+    per: str = "row",
+    block_size: int | None = None,
+    dtype: Any = "int8",
+    device: Device | str | None = None,
+) -> Quantized:
+    """Quantize `x` with a scale found for each group.
+
+    A group is the whole `"tensor"`, a `"row"` (the last axis, split into blocks by `block_size`)
+    or a `"column"` (all other axes). int8 is symmetric, with `scale = max|x| / 127`. uint8 spreads
+    `min(x, 0)` to `max(x, 0)` over 0 to 255, with a zero point. A group of zeros gets the scale 1.
+    A group with a NaN or an infinity gets the scale NaN and the codes 0.
+    """
+    x, (_, block_size, groups), dtype = signatures.quantize_dynamic(x, per, block_size, dtype)
+    order = x.axis_order()
+    codes, scale = result(x.shape, dtype, order), result(groups, "float32", order)
+    zero_point = result(groups, dtype, order) if dtype == "uint8" else None
+    shift = zero_point or constant(0, dtype).broadcast_to((1,) * x.ndim)
+    params = QuantParams(scale, shift, zero_point is not None, x.ndim - 1, block_size)
+    lower(kernels.quantize_dynamic, codes, x, params)
+    return Quantized._trusted(codes, scale, zero_point, block_size)

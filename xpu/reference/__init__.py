@@ -4,7 +4,7 @@ The functions take the arguments of the ops of the same name, without `device` a
 """
 
 from xpu.reference.dots import dot, dot2add, dot_acc, pack, unpack
-from xpu.reference.products import linear, matmul
+from xpu.reference.gemm import linear, matmul
 from xpu.reference.quantization import dequantize, quantize, quantize_dynamic
 from xpu.reference.scans import cumsum
 from xpu.reference.searching import search

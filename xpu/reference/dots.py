@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from xpu import signatures
-from xpu.arguments import on_host
-from xpu.dtypes import Values
+from xpu.core.arguments import on_host
+from xpu.core.dtypes import Values
+from xpu.reference import signatures
 from xpu.reference.floats import float32, rounded
 
 _SHIFTS = np.array([0, 8, 16, 24], np.uint32)

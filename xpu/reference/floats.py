@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import dtypes
-from xpu.errors import DeviceError
+from xpu.core import dtypes
+from xpu.core.errors import DeviceError
 
 QUIET_NAN = {
     "float16": 0x7E00,

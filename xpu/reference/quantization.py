@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xpu import signatures
-from xpu.arguments import on_host
-from xpu.arrays.view import Shape
-from xpu.dtypes import Values
-from xpu.grid import Grid
-from xpu.quantized import Quantized
+from xpu.core.arguments import on_host
+from xpu.core.dtypes import Values
+from xpu.core.quant_params import QuantParams
+from xpu.core.quantized import Quantized
+from xpu.core.view import Shape
+from xpu.reference import signatures
 from xpu.reference.floats import float32, rounded
 
 
@@ -31,7 +31,7 @@ def values_of(q: Values, scale: Values, zero_point: Values, dtype: str) -> Value
 
 
 @np.errstate(all="ignore")
-def grid_of(x: Values, axes: Shape, dtype: str) -> tuple[Values, Values]:
+def params_of(x: Values, axes: Shape, dtype: str) -> tuple[Values, Values]:
     """The scale and the zero point of each group that spans `axes`."""
     low = float32(x.min(axes, keepdims=True, initial=0))
     high = float32(x.max(axes, keepdims=True, initial=0))
@@ -51,10 +51,10 @@ def _for_each_element(entries: Values, shape: Shape, axis: int, block_size: int 
     return entries.take(np.arange(shape[axis]) // block_size, axis)
 
 
-def _spread(grid: Grid, shape: Shape) -> tuple[Values, Values]:
+def _spread(params: QuantParams, shape: Shape) -> tuple[Values, Values]:
     scale, zero_point = (
-        _for_each_element(on_host(name, view), shape, grid.axis, grid.block_size)
-        for name, view in (("scale", grid.scale), ("zero_point", grid.zero_point))
+        _for_each_element(on_host(name, view), shape, params.axis, params.block_size)
+        for name, view in (("scale", params.scale), ("zero_point", params.zero_point))
     )
     return scale, zero_point
 
@@ -68,8 +68,8 @@ def quantize(
     axis: int | None = None,
     block_size: int | None = None,
 ) -> Values:
-    x, grid, dtype = signatures.quantize(x, scale, zero_point, dtype, axis, block_size)
-    return codes_of(on_host("x", x), *_spread(grid, x.shape), dtype)
+    x, params, dtype = signatures.quantize(x, scale, zero_point, dtype, axis, block_size)
+    return codes_of(on_host("x", x), *_spread(params, x.shape), dtype)
 
 
 def dequantize(
@@ -81,8 +81,8 @@ def dequantize(
     axis: int | None = None,
     block_size: int | None = None,
 ) -> Values:
-    q, grid, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
-    return values_of(on_host("q", q), *_spread(grid, q.shape), dtype)
+    q, params, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
+    return values_of(on_host("q", q), *_spread(params, q.shape), dtype)
 
 
 def quantize_dynamic(
@@ -91,12 +91,12 @@ def quantize_dynamic(
     view, (axes, block_size, shape), dtype = signatures.quantize_dynamic(x, per, block_size, dtype)
     x = float32(on_host("x", view))
     if block_size is None:
-        scale, zero_point = grid_of(x, axes, dtype)
+        scale, zero_point = params_of(x, axes, dtype)
     else:  # Zeros fill the last block, and change no range.
         size = min(block_size, x.shape[-1])
         padded = np.zeros((*shape[:-1], shape[-1] * size), np.float32)
         padded[..., : x.shape[-1]] = x
-        entries = grid_of(padded.reshape(*shape, size), (x.ndim,), dtype)
+        entries = params_of(padded.reshape(*shape, size), (x.ndim,), dtype)
         scale, zero_point = (each.reshape(shape) for each in entries)
     codes = quantize(x, scale, zero_point, block_size=block_size)
     return Quantized(codes, scale, zero_point if dtype == "uint8" else None, block_size)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import signatures
-from xpu.arguments import on_host
+from xpu.core.arguments import on_host
+from xpu.reference import signatures
 from xpu.reference.floats import rounded
 
 BLOCK = 8192

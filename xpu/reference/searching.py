@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from xpu.dtypes import Values
-from xpu.products import operands
-from xpu.products.operands import Search
+from xpu.core.dtypes import Values
+from xpu.reference import gemm_signatures
 from xpu.reference.floats import float32, require_denormals, rounded
-from xpu.reference.products import codes_and_scales, sums
+from xpu.reference.gemm import codes_and_scales, sums
+from xpu.reference.gemm_signatures import Search
 
 Results = tuple[Values, Values]  # scores and indices
 
@@ -51,7 +51,8 @@ def merged(parts: Iterable[Results], k: int, metric: str) -> Results:
     return np.take_along_axis(scores, order, -1), np.take_along_axis(indices, order, -1)
 
 
-def best_of(job: Search) -> Results:
+def search(queries: Any, corpus: Any, k: int, *, metric: str = "dot") -> Results:
+    job = gemm_signatures.search(queries, corpus, k, metric)
     q, q_scale = codes_and_scales("queries", job.queries)
     c, c_scale = codes_and_scales("corpus", job.corpus)
     best = np.empty((len(q), 0), job.dtype), np.empty((len(q), 0), np.int64)
@@ -60,10 +61,4 @@ def best_of(job: Search) -> Results:
         scores = _scores(job, q, q_scale, c[first : first + block], c_scale[first : first + block])
         indices = np.broadcast_to(first + np.arange(scores.shape[1]), scores.shape)
         best = merged([best, (scores, indices)], job.shape[-1], job.metric)
-    return best
-
-
-def search(queries: Any, corpus: Any, k: int, *, metric: str = "dot") -> Results:
-    job = operands.search(queries, corpus, k, metric)
-    scores, indices = best_of(job)
-    return scores.reshape(job.shape), indices.reshape(job.shape)
+    return best[0].reshape(job.shape), best[1].reshape(job.shape)

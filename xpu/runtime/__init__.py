@@ -1,1 +1,1 @@
-"""Between the ops and the backends: devices, compiled kernels, memory and calls."""
+"""Devices, compiled kernels and memory; programs, and the executors that run them."""

@@ -8,9 +8,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 
 from xpu import backends
-from xpu.arrays.array import Array
-from xpu.arrays.view import Memory, View
-from xpu.errors import DeviceError
+from xpu.core.errors import DeviceError
+from xpu.core.view import Buffer
 from xpu.runtime import discovery
 from xpu.runtime.device import NUMPY_DEVICE, Device
 from xpu.runtime.discovery import Candidate
@@ -20,19 +19,19 @@ _warned_of_numpy = False
 
 
 def choose(
-    requested: Device | str | None, operands: Mapping[str, View], *, floats: bool = False
+    requested: Device | str | None, arrays: Mapping[str, Buffer], *, floats: bool = False
 ) -> Device:
-    """The device for an op on these operands; `floats` says that it needs exact floats."""
-    residents = {name: view.memory for name, view in operands.items() if view.memory.home}
+    """The device for work on these arrays; `floats` says that it needs exact floats."""
+    residents = {name: buffer for name, buffer in arrays.items() if buffer.home}
     if residents:
-        (first, memory), *others = residents.items()
+        (first, buffer), *others = residents.items()
         for name, other in others:
-            if other.home != memory.home:
+            if str(other.home) != str(buffer.home):
                 raise ValueError(
-                    f"{first} is on {memory.home} and {name} is on {other.home}; "
-                    f"move one with xpu.asarray({name}, device={memory.home!r})"
+                    f"{first} is on {buffer.home} and {name} is on {other.home}; "
+                    f"move one with xpu.asarray({name}, device={str(buffer.home)!r})"
                 )
-        device = _home_of(memory)
+        device = _home_of(buffer)
         if isinstance(requested, Device) and requested.id == device.id:
             device = requested
         elif requested is not None and not _describes(requested, device):
@@ -43,14 +42,14 @@ def choose(
     elif requested is not None:
         device = named(requested)
     else:
-        kind = next((view.memory.kind for view in operands.values() if view.memory.kind), None)
-        device = _unasked(kind is not None and kind.prefers_cpu, floats)
+        adapter = next((buffer.adapter for buffer in arrays.values()), None)
+        device = _unasked(adapter is not None and adapter.prefers_cpu, floats)
 
-    if device._site is not None:
+    if device._context is not None:
         discovery.require_own_drivers()
-        if floats and device._site.float_fault:
+        if floats and device._context.float_fault:
             raise DeviceError(
-                f"{device.id} runs only integer ops, because {device._site.float_fault}; "
+                f"{device.id} runs only integer ops, because {device._context.float_fault}; "
                 "pass another device"
             )
     return device
@@ -70,7 +69,7 @@ def named(name: object, argument: str = "device") -> Device:
     matching = [
         candidate
         for candidate in probe.candidates
-        if name in (candidate.id, backend) or (name == "cpu" and candidate.hardware.facts.is_cpu)
+        if name in (candidate.id, backend) or (name == "cpu" and candidate.driver.info.is_cpu)
     ]
     for device in _working(matching):
         return device
@@ -83,15 +82,13 @@ def named(name: object, argument: str = "device") -> Device:
     raise DeviceError(f"{argument} is {name!r}, which is not available: {cause}")
 
 
-def lives_on(view: View, name: str) -> bool:
-    """Whether a view is a device array on a device that the name describes."""
-    return view.memory.home is not None and _describes(name, _home_of(view.memory))
+def lives_on(buffer: Buffer, name: str) -> bool:
+    """Whether it is a device array's, on a device that the name describes."""
+    return buffer.home is not None and _describes(name, _home_of(buffer))
 
 
-def _home_of(memory: Memory) -> Device:
-    if isinstance(memory.array, Array):
-        return memory.array.device
-    return named(memory.home, "the arrays' device")
+def _home_of(buffer: Buffer) -> Device:
+    return named(buffer.home, "the arrays' device")
 
 
 def _valid_name(name: object, argument: str) -> str:
@@ -107,7 +104,7 @@ def _describes(requested: object, device: Device) -> bool:
     if isinstance(requested, Device):
         return False
     name = _valid_name(requested, "device")
-    is_cpu = device._site is not None and device._site.hardware.facts.is_cpu
+    is_cpu = device._context is not None and device._context.driver.info.is_cpu
     return name in (device.id, device.backend) or (name == "cpu" and is_cpu)
 
 
@@ -121,7 +118,7 @@ def _faults(candidates: Iterable[Candidate]) -> str:
 
 def _by_preference(prefers_cpu: bool) -> Iterator[Candidate]:
     if prefers_cpu:
-        yield from (c for c in discovery.probe("opencl").candidates if c.hardware.facts.is_cpu)
+        yield from (c for c in discovery.probe("opencl").candidates if c.driver.info.is_cpu)
     yield from discovery.candidates()
 
 
@@ -130,8 +127,8 @@ def _unasked(prefers_cpu: bool, floats: bool) -> Device:
         return named(name, "XPU_DEVICE")
     inexact = []
     for device in _working(_by_preference(prefers_cpu)):
-        if floats and device._site is not None and device._site.float_fault:
-            inexact.append(f"{device.id}: {device._site.float_fault}")
+        if floats and device._context is not None and device._context.float_fault:
+            inexact.append(f"{device.id}: {device._context.float_fault}")
         else:
             return device
 

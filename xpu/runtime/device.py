@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
-from xpu import dispatch, dtypes
-from xpu.arrays.numpy_kind import host_empty
-from xpu.arrays.view import Memory, Shape, View, dense_strides
-from xpu.backends.base import Function, Hardware
-from xpu.runtime import cache, sources
-from xpu.runtime.pool import Lease, Pool
-from xpu.runtime.staging import Stage
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu.backends.base import POINTER, Driver, Function, Launch, Signature
+from xpu.core.arrays import Allocator
+from xpu.runtime import cache, dispatch, host_memory
+from xpu.runtime.pool import Pool
+from xpu.runtime.spec import KernelSpec
+from xpu.runtime.staging import Staging
 
 T = TypeVar("T")
 
 
-class Site:
-    """The state that all variants of one piece of hardware share."""
+class DeviceContext:
+    """The state that all variants of one device share."""
 
-    def __init__(self, hardware: Hardware) -> None:
-        self.hardware = hardware
-        self.pool = Pool(hardware)
-        self.stage = Stage(hardware)
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.pool, self.staging = driver, Pool(driver), Staging(driver)
         self.float_fault: str | None = None  # how its floats failed the self-check
         self._loaded: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
@@ -33,22 +33,35 @@ class Site:
     def loaded(self, key: Hashable, load: Callable[[], T]) -> T:
         """What `load` gave the first time. Code is never unloaded: a graph may still launch it."""
         if key not in self._loaded:
-            with self._lock:
+            with self._lock, self.driver.current():
                 if key not in self._loaded:
                     self._loaded[key] = load()
         return cast(T, self._loaded[key])
 
-    def function(
-        self, file: str, name: str, defines: Mapping[str, int | str], shared: int | None = None
-    ) -> Function:
-        """A kernel of xpu's own. With `shared`, it is as from `Hardware.specialised`."""
-
+    def function(self, kernel: KernelSpec) -> Function:
         def load() -> Function:
-            binary = cache.compiled(self.hardware.compiler, sources.assemble(file, defines))
-            function = self.hardware.load(binary, name)
-            return function if shared is None else self.hardware.specialised(function, shared)
+            binary = cache.compiled(self.driver.compiler, kernel.source)
+            return self.driver.load(binary, kernel.name, kernel.signature)
 
-        return self.loaded((file, name, shared, *defines.items()), load)
+        return self.loaded(kernel, load)
+
+    def run_once(self, binary: bytes, name: str, groups: int, *arrays: NDArray[Any]) -> None:
+        """Run a kernel that questions the device. It may fill the arrays that it takes."""
+        driver, leases = self.driver, [self.pool.take(array.nbytes) for array in arrays]
+        places = [
+            (a.reshape(-1).view(np.uint8), b.block) for a, b in zip(arrays, leases, strict=True)
+        ]
+        with driver.current():
+            function = driver.load(binary, name, Signature((POINTER,) * len(arrays)))
+            pointers = tuple((0, block.address) for _, block in places)
+            extents = tuple((0, array.nbytes, True) for array in arrays)
+            launch = Launch(function, (groups, 1, 1), (1, 1, 1), pointers, b"", (), extents)
+            for host, block in places:
+                driver.upload(block.address, host, driver.stream)
+            driver.executor([launch])([0], driver.stream)
+            for host, block in places:
+                driver.download(host, block.address, driver.stream)
+            driver.synchronize(driver.stream)
 
 
 @dataclass(frozen=True)
@@ -60,44 +73,43 @@ class Device:
     name: str
     arch: str
     features: frozenset[str]
-    _site: Site | None = field(default=None, repr=False, compare=False)  # None for the reference
+    _context: DeviceContext | None = field(default=None, repr=False, compare=False)  # not NumPy's
 
     def __str__(self) -> str:
         return self.id
 
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        """Quick to hash, and different wherever programs differ."""
+        return self._context, self.features
+
     @property
-    def _uses_host_memory(self) -> bool:
-        return self._site is None or "zerocopy" in self.features
+    def _driven(self) -> DeviceContext:
+        assert self._context is not None
+        return self._context
+
+    @property
+    def _shares_host_memory(self) -> bool:
+        return self._context is None or "zerocopy" in self.features
+
+    @property
+    def _arena(self) -> Allocator:
+        """For the temporaries of work on xpu's own stream."""
+        if self._shares_host_memory:
+            return host_memory.ARENA
+        take = self._driven.pool.take
+        return Allocator(lambda shape, _: take(shape[0]), lambda lease: lease.block.address, False)
 
     def _variants(self, op: str) -> dict[str, Device]:
         """This device as it runs each variant of an op that it can, by the variant's name."""
-        if self._site is None:
+        if self._context is None:
             return {"numpy": self}
-        if op in dispatch.FLOAT_OPS and self._site.float_fault:
+        if op in dispatch.FLOAT_OPS and self._context.float_fault:
             return {}
         return {
             dispatch.variant(op, features).name: replace(self, features=features)
             for features in dispatch.ladder(op, self.features)
         }
-
-    def _empty(self, shape: Shape, dtype: str, order: Shape) -> View:
-        """New memory that this device's kernels reach without a copy."""
-        if self._site is None or self._uses_host_memory:
-            return host_empty(shape, dtype, order)
-        return self._allocate(shape, dtype, order)
-
-    def _allocate(self, shape: Shape, dtype: str, order: Shape) -> View:
-        """New memory from the driver, which a launch can use as it is."""
-        assert self._site is not None
-        itemsize = dtypes.SIZES[dtype]
-        lease = self._site.pool.take(math.prod(shape) * itemsize)
-        memory = Memory(lease.block.address, lease, lease.block.handle, self.id)
-        return View(memory, 0, shape, dense_strides(shape, itemsize, order), dtype)
-
-    def _lend(self, memory: Memory) -> None:
-        """Note that work which xpu does not wait for may use this memory."""
-        if isinstance(memory.owner, Lease):
-            memory.owner.block.lent = True
 
 
 NUMPY_DEVICE = Device("numpy", "numpy", "NumPy reference", "host", frozenset())

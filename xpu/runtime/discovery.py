@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xpu import backends, dispatch
-from xpu.backends.base import Hardware
-from xpu.errors import DeviceError, Error
-from xpu.runtime import selfcheck
-from xpu.runtime.device import NUMPY_DEVICE, Device, Site
+from xpu import backends
+from xpu.backends.base import Driver
+from xpu.core.errors import DeviceError, Error
+from xpu.runtime import dispatch, selfcheck
+from xpu.runtime.device import NUMPY_DEVICE, Device, DeviceContext
 
 _lock = threading.RLock()
 _probes: dict[str, Probe] = {}
@@ -22,8 +22,8 @@ _inherited_drivers = False
 class Candidate:
     """A device that a driver lists, and that may or may not work."""
 
-    def __init__(self, backend: str, index: int, hardware: Hardware) -> None:
-        self.id, self.backend, self.hardware = f"{backend}:{index}", backend, hardware
+    def __init__(self, backend: str, index: int, driver: Driver) -> None:
+        self.id, self.backend, self.driver = f"{backend}:{index}", backend, driver
         self.fault: str | None = None  # why it is left out
         self._device: Device | None = None
 
@@ -39,35 +39,33 @@ class Candidate:
         return self._device
 
     def _check(self) -> Device:
-        facts, site = self.hardware.facts, Site(self.hardware)
-        features = (
-            dispatch.features_of(facts.arch) | facts.features
-        ) - dispatch.disabled_features()
+        info, context = self.driver.info, DeviceContext(self.driver)
+        features = (dispatch.features_of(info.arch) | info.features) - dispatch.disabled_features()
         fast = dispatch.variant("dot_acc", features)
         try:
-            wrong = selfcheck.failures(site, features)
+            wrong = selfcheck.failures(context, features)
         except Error:
             if "XPU_DOT4" not in fast.defines:
                 raise
             wrong = [selfcheck.DOT4]
         if selfcheck.DOT4 in wrong and "XPU_DOT4" in fast.defines:
             features -= fast.needs
-            wrong = selfcheck.failures(site, features)
+            wrong = selfcheck.failures(context, features)
             if selfcheck.DOT4 not in wrong:
                 message = f"{self.id} fails xpu's check of {fast.name}; using the scalar variant"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
         if selfcheck.DOT4 in wrong:
             raise DeviceError("it gives wrong integer dot products")
         if wrong:
-            site.float_fault = f"its floats are not exact (wrong: {', '.join(wrong)})"
+            context.float_fault = f"its floats are not exact (wrong: {', '.join(wrong)})"
         for name in features & {"vnni", "avx2"}:
-            works = selfcheck.vector_dots_work(site, name)
+            works = selfcheck.vector_dots_work(context, name)
             if works is False:
                 message = f"{self.id} fails xpu's check of {name}; using a slower variant"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             if not works:
                 features -= {name}
-        return Device(self.id, self.backend, facts.name, facts.arch, features, site)
+        return Device(self.id, self.backend, info.name, info.arch, features, context)
 
 
 @dataclass(frozen=True)

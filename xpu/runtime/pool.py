@@ -1,22 +1,25 @@
-"""Device memory that xpu allocates itself. Drivers take long to allocate, so some is kept."""
+"""Device memory that xpu allocates itself. Drivers take long to allocate, so some is kept.
+
+Work on these blocks is queued on xpu's own stream, so one can be handed out again at once.
+"""
 
 import contextlib
 import os
+import sys
 import threading
-import weakref
 from dataclasses import dataclass
 
-from xpu.backends.base import Handle, Hardware
-from xpu.errors import DeviceError
+from xpu.backends.base import Driver
+from xpu.core.errors import DeviceError
+from xpu.core.integers import round_up
 
 KEPT_FRACTION = 1 / 64  # of the device's memory
 KEPT_BLOCKS = 64
 GRANULE = 512
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Block:
-    handle: Handle
     address: int
     size: int
     lent: bool = False  # work on somebody else's stream may still be using it
@@ -25,66 +28,82 @@ class Block:
 class Lease:
     """The use of a block. When the last reference to the lease goes, the block returns."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    __slots__ = ("_pool", "block")
+
+    def __init__(self, pool: "Pool", block: Block) -> None:
+        self._pool, self.block = pool, block
+
+    def __del__(self, is_exiting: object = sys.is_finalizing) -> None:
+        if not is_exiting():  # type: ignore[operator]
+            self._pool.give_back(self.block)
 
 
 class Pool:
-    def __init__(self, hardware: Hardware) -> None:
-        self._hardware = hardware
-        self._process = os.getpid()
-        self._idle: list[Block] = []  # oldest first
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._process = driver, os.getpid()
+        self._limit = int(driver.info.memory * KEPT_FRACTION)
+        self._idle: dict[Block, None] = {}  # oldest first
+        self._idle_bytes = 0
         self._lock = threading.RLock()  # a collection may return a block at any moment
 
     def take(self, size: int) -> Lease:
-        size = max(-(-size // GRANULE), 1) * GRANULE
+        # Eight sizes to an octave, so that a block also serves the lengths near its own.
+        coarse = round_up(size, 1 << max(size.bit_length() - 4, 0))
+        is_kept = coarse <= min(self._limit, self._driver.info.max_allocation)
+        size = round_up(max(coarse if is_kept else size, 1), GRANULE)
         with self._lock:
-            block = next((b for b in reversed(list(self._idle)) if b.size == size), None)
+            block = next((b for b in reversed([*self._idle]) if b.size == size), None)
             if block in self._idle:
-                self._idle.remove(block)
+                self._remove(block)
+                if not block.lent:
+                    return Lease(self, block)
             else:
                 block = None
-        if block is None:
-            block = self._allocate(size)
-        self._reclaim(block)
-        lease = Lease(block)
-        weakref.finalize(lease, self._give_back, block).atexit = False  # type: ignore[misc, unused-ignore]
-        return lease
+        with self._driver.current():
+            block = block or self._allocate(size)
+            if block.lent:
+                self._driver.synchronize()
+                block.lent = False
+        return Lease(self, block)
 
     def _allocate(self, size: int) -> Block:
-        facts = self._hardware.facts
-        if size > facts.max_allocation:
+        info = self._driver.info
+        if size > info.max_allocation:
             raise DeviceError(
-                f"{facts.name} allocates at most {facts.max_allocation} bytes at once, not {size}; "
+                f"{info.name} allocates at most {info.max_allocation} bytes at once, not {size}; "
                 "keep the array on the host, and ops will take it in pieces"
             )
         try:
-            return Block(*self._hardware.allocate(size), size)
+            return Block(self._driver.allocate(size), size)
         except DeviceError:
             self._trim(0)
-            return Block(*self._hardware.allocate(size), size)
+            return Block(self._driver.allocate(size), size)
 
-    def _reclaim(self, block: Block) -> None:
-        if block.lent:
-            self._hardware.synchronize()
-            block.lent = False
-
-    def _give_back(self, block: Block) -> None:
+    def give_back(self, block: Block) -> None:
         if os.getpid() != self._process:
             return
-        limit = int(self._hardware.facts.memory * KEPT_FRACTION)
-        with self._lock:
-            self._idle.insert(0 if block.size > limit else len(self._idle), block)
-        with contextlib.suppress(DeviceError):  # a failed device reports at the next call
-            self._trim(limit)
+        with (
+            contextlib.suppress(DeviceError),
+            self._lock,
+        ):  # A failed device says so at its next call.
+            if block.size > self._limit:
+                self._free(block)
+            else:
+                self._idle[block] = None
+                self._idle_bytes += block.size
+                self._trim(self._limit)
+
+    def _remove(self, block: Block) -> Block:
+        del self._idle[block]
+        self._idle_bytes -= block.size
+        return block
 
     def _trim(self, limit: int) -> None:
         with self._lock:
-            while len(self._idle) > KEPT_BLOCKS or sum(b.size for b in self._idle) > limit:
-                block = self._idle.pop(0)
-                previous = self._hardware.enter()
-                try:
-                    self._reclaim(block)
-                    self._hardware.free(block.handle)
-                finally:
-                    self._hardware.leave(previous)
+            while len(self._idle) > KEPT_BLOCKS or self._idle_bytes > limit:
+                self._free(self._remove(next(iter(self._idle))))
+
+    def _free(self, block: Block) -> None:
+        with self._driver.current():
+            self._driver.synchronize(None if block.lent else self._driver.stream)
+            self._driver.free(block.address)

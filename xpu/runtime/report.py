@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from xpu import backends, dispatch
-from xpu.runtime import discovery
+from xpu import backends
+from xpu.runtime import discovery, dispatch
 from xpu.runtime.device import Device
 
 
@@ -15,7 +15,7 @@ def of_machine() -> dict[str, Any]:
     return {
         "devices": devices,
         "left_out": [
-            {"id": candidate.id, "name": candidate.hardware.facts.name, "reason": candidate.fault}
+            {"id": candidate.id, "name": candidate.driver.info.name, "reason": candidate.fault}
             for candidate in discovery.candidates()
             if candidate.fault
         ],
@@ -49,9 +49,12 @@ def _of_device(device: Device) -> dict[str, Any]:
         "fault": None,
         "variants": {op: next(iter(device._variants(op)), None) for op in dispatch.OPS},
     }
-    if site := device._site:
-        facts, compiler = site.hardware.facts, site.hardware.compiler
+    if context := device._context:
+        info, compiler = context.driver.info, context.driver.compiler
         entry.update(
-            memory=facts.memory, driver=facts.driver, compiler=compiler.name, fault=site.float_fault
+            memory=info.memory,
+            driver=info.driver,
+            compiler=compiler.name,
+            fault=context.float_fault,
         )
     return entry

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu import dispatch
-from xpu.errors import Error
-from xpu.runtime.device import Site
+from xpu.core.errors import Error
+from xpu.runtime import cache, dispatch, sources
+from xpu.runtime.device import DeviceContext
 
 DOT4 = "dot4"
 _COLUMNS = (DOT4,) * 4 + ("divide", "square root", "unfused multiply-add") + ("rounding",) * 2
@@ -48,30 +48,19 @@ def _answers(pairs: NDArray[np.float32]) -> NDArray[Any]:
 
 
 def _run(
-    site: Site, file: str, defines: Mapping[str, int | str], pairs: NDArray[np.uint32]
+    context: DeviceContext, file: str, defines: Mapping[str, int | str], pairs: NDArray[np.uint32]
 ) -> NDArray[np.uint32]:
-    hardware = site.hardware
     results = np.zeros((len(pairs), len(_COLUMNS)), np.uint32)
-    previous = hardware.enter()
-    try:
-        function = site.function(file, "selfcheck", defines)
-        leases = [site.pool.take(array.nbytes) for array in (pairs, results)]
-        source, target = (lease.block.handle for lease in leases)
-        queue = hardware.queue()
-        queue.upload(source, 0, pairs.reshape(-1).view(np.uint8))
-        queue.launch(function, (len(pairs), 1, 1), (1, 1, 1), (source, target))
-        queue.download(results.reshape(-1).view(np.uint8), target, 0)
-        queue.wait()
-    finally:
-        hardware.leave(previous)
+    binary = cache.compiled(context.driver.compiler, sources.assemble(file, defines))
+    context.run_once(binary, "selfcheck", len(pairs), pairs, results)
     return results
 
 
-def failures(site: Site, features: frozenset[str]) -> list[str]:
+def failures(context: DeviceContext, features: frozenset[str]) -> list[str]:
     """What the device gets wrong. Raises xpu.Error if it cannot run the check at all."""
     pairs = _pairs()
     words = np.concatenate([pairs.view(np.uint32), _DENORMALS[:, :2]])
-    results = _run(site, "selfcheck.c", dispatch.header_defines(features), words)
+    results = _run(context, "selfcheck.c", dispatch.header_defines(features), words)
     wrong = (results[:_ROWS] != _answers(pairs)).any(axis=0)
     names = [name for name, failed in zip(_COLUMNS, wrong, strict=True) if failed]
     if (results[_ROWS:, _COLUMNS.index("divide")] != _DENORMALS[:, 2]).any():
@@ -79,12 +68,12 @@ def failures(site: Site, features: frozenset[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def vector_dots_work(site: Site, feature: str) -> bool | None:
+def vector_dots_work(context: DeviceContext, feature: str) -> bool | None:
     """Whether `vnni` or `avx2` is right. None if the driver compiles for a CPU without it."""
     pairs = _pairs()
     defines = {"VNNI": int(feature == "vnni"), "AVX2": int(feature == "avx2")}
     try:
-        results = _run(site, "products/cpu/selfcheck.c", defines, pairs.view(np.uint32))
+        results = _run(context, "gemm/cpu/selfcheck.c", defines, pairs.view(np.uint32))
     except Error:
         return False
     return bool((results[:, 0] == _answers(pairs)[:, 0]).all()) if results[0, 1] else None

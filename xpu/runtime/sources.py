@@ -1,6 +1,5 @@
 """Kernel sources as single texts, so that the text alone identifies what is compiled."""
 
-import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,12 +17,6 @@ _HEADER = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]xpu\.h[">]', re.MULTILINE)
 def assemble(file: str, defines: Mapping[str, int | str]) -> str:
     """One of xpu's kernel files, after its defines and with its includes written out."""
     return _preamble(defines) + _expanded(file)
-
-
-@functools.cache
-def takes_turns(file: str) -> bool:
-    """Whether a kernel itself waits for the one before it, and so may be launched early."""
-    return "take_turn();" in _expanded(file)
 
 
 def with_header(source: str, defines: Mapping[str, int | str]) -> str:

@@ -1,124 +1,99 @@
-"""Host arrays on a device with memory of its own: taken in pieces through pinned memory.
+"""Copies between the host and a device, in chunks through a ring of pinned memory.
 
-Pieces rotate through a few slots. While the device computes one, the next is being uploaded and
-the host is filling a third, so an array may be far larger than the device.
+While one chunk is on the bus, the host fills or empties another.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu.arrays.view import Memory, View, dense_strides, host_view
-from xpu.backends.base import Event, Hardware, Queue
-from xpu.runtime.spaces import Space, Work, hosted_in, pieces
+from xpu.backends.base import Driver, Event, Executor, HostBytes
+from xpu.core import overlap
+from xpu.core.iteration import coalesce, pieces
+from xpu.core.view import Buffer, View, dense_view
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-SLOTS = 3
-SLOT_BYTES = 32 << 20
-_ALIGNMENT = 256
+    from xpu.runtime.program import Copy
+
+CHUNKS = 3
+CHUNK_BYTES = 32 << 20
 _BYTES_PER_THREAD = 2 << 20
 _MAX_THREADS = 8
 
-Copy = tuple[NDArray[Any], NDArray[Any]]  # target, source
 
+class Staging:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.lock = driver, threading.Lock()
+        self._ring: deque[HostBytes] = deque()  # the one that was used longest ago first
+        # For each chunk in flight, and if it is a download, where it goes and where it arrives.
+        self.pending: deque[tuple[Event, View | None, NDArray[Any]]] = deque()
 
-class _Slot:
-    def __init__(self, hardware: Hardware) -> None:
-        self.pinned = hardware.pin(SLOT_BYTES)
-        self.host = host_view("pinned memory", self.pinned).memory
-        handle, address = hardware.allocate(SLOT_BYTES)
-        self.device = Memory(address, None, handle)
-
-
-class Stage:
-    def __init__(self, hardware: Hardware) -> None:
-        self._hardware = hardware
-        self._slots: list[_Slot] = []
-        self._lock = threading.Lock()
-
-    def sweep(
-        self, queue: Queue, space: Space, written: Collection[int], work: Work, keep_last: bool
-    ) -> None:
-        """Run `work` on every piece. Host operands are either read or written, never both."""
-        hosted = hosted_in(space)
-        limit = (SLOT_BYTES - len(hosted) * _ALIGNMENT) // sum(space[k].itemsize for k in hosted)
-        uploads = self._hardware.copy_queue()
-        pending: deque[tuple[Event, list[Copy]]] = deque()
-
-        def retire() -> None:
-            done, results = pending.popleft()
-            queue.wait(done)
-            for target, source in results:
-                _copy(target, source)
-
-        with self._lock:
-            try:
-                turns = itertools.cycle(range(SLOTS))
-                for piece in pieces(space, limit, keep_last=keep_last):
-                    if len(pending) == SLOTS:
-                        retire()
-                    slot = self._slot(next(turns))
-                    results = _submit(slot, uploads, queue, piece, hosted, written, work)
-                    pending.append((queue.mark(), results))
-                while pending:
-                    retire()
-            finally:  # The slots go to the next call only when the device has let go of them.
-                uploads.wait()
-                queue.wait()
-
-    def _slot(self, index: int) -> _Slot:
-        if index == len(self._slots):
-            self._slots.append(_Slot(self._hardware))
-        return self._slots[index]
-
-
-def _submit(
-    slot: _Slot,
-    uploads: Queue,
-    queue: Queue,
-    piece: Space,
-    hosted: list[int],
-    written: Collection[int],
-    work: Work,
-) -> list[Copy]:
-    """Queue one piece, and return the copies that bring its results home once it is done."""
-    views, results = list(piece), []
-    inputs_end = end = 0
-    for k in sorted(hosted, key=written.__contains__):
-        view = piece[k].unbroadcast()
-        strides = dense_strides(view.shape, view.itemsize, view.axis_order())
-        pinned = View(slot.host, end, view.shape, strides, view.dtype).raw()
-        assert end + pinned.nbytes <= slot.pinned.size, "a last axis that is kept must fit a slot"
-        views[k] = View(slot.device, end, view.shape, strides, view.dtype)
-        views[k] = views[k].broadcast_to(piece[k].shape)
-        end += -(-pinned.nbytes // _ALIGNMENT) * _ALIGNMENT
-        if k in written:
-            results.append((view.raw(), pinned))
+    def transfer(self, host: View, device: int, uploads: bool, stream: int) -> None:
+        while uploads and any(to and overlap.overlaps(to, host) for _, to, _ in self.pending):
+            self.retire()
+        if len(self.pending) == CHUNKS:
+            self.retire()
+        if len(self._ring) == len(self.pending):
+            self._ring.appendleft(self.driver.pin(CHUNK_BYTES))
+        self._ring.rotate(-1)
+        pinned = self._ring[-1][: host.size * host.itemsize]
+        elements = pinned.view(f"u{host.itemsize}").reshape(host.shape)
+        if uploads:
+            _copy(elements, host.raw())
+            self.driver.upload(device, pinned, stream)
         else:
-            _copy(pinned, view.raw())
-            inputs_end = end
-    if inputs_end:
-        uploads.upload(slot.device.handle, 0, slot.pinned[:inputs_end])
-        queue.follow(uploads.mark())
-    work(views)
-    if results:
-        queue.download(slot.pinned[inputs_end:end], slot.device.handle, inputs_end)
-    return results
+            self.driver.download(pinned, device, stream)
+        self.pending.append((self.driver.record_event(stream), None if uploads else host, elements))
+
+    def retire(self) -> None:
+        done, target, elements = self.pending.popleft()
+        self.driver.synchronize_event(done)
+        if target is not None:
+            _copy(target.raw(), elements)
+
+
+def copy(staging: Staging | None, command: Copy, addresses: list[int], stream: int) -> None:
+    """Without a Staging, the device works in host memory."""
+    here, there = (Buffer(addresses[slot] + offset) for slot, offset in command.pointers)
+    host = View(here, 0, command.shape, command.strides, command.dtype, command.swapped)
+    dense = dense_view(there, command.shape, command.dtype)
+    if staging is None:
+        _copy(*((dense.raw(), host.raw()) if command.uploads else (host.raw(), dense.raw())))
+        return
+    for chunk, part in pieces(coalesce([dense, host]), CHUNK_BYTES // host.itemsize):
+        staging.transfer(part, chunk.address, command.uploads, stream)
+
+
+def run(
+    staging: Staging | None, steps: Sequence[Executor], addresses: list[int], stream: int
+) -> None:
+    """Steps among which there are copies."""
+    if staging is None:
+        for step in steps:
+            step(addresses, stream)
+        return
+    with staging.lock:
+        try:
+            run(None, steps, addresses, stream)
+            while staging.pending:
+                staging.retire()
+        finally:  # The ring goes to the next call only when the device has let go of it.
+            staging.pending.clear()
+            staging.driver.synchronize(stream)
 
 
 @functools.cache
-def _copiers() -> ThreadPoolExecutor:
+def _copiers(process: int) -> ThreadPoolExecutor:
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(_MAX_THREADS, "xpu-copy")
@@ -127,10 +102,10 @@ def _copiers() -> ThreadPoolExecutor:
 def _copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     """np.copyto on several threads: one core moves far less than the bus to a GPU does."""
     threads = min(target.nbytes // _BYTES_PER_THREAD, _MAX_THREADS, os.cpu_count() or 1)
-    if threads < 2:
+    if threads < 2 or not target.ndim:
         np.copyto(target, source)
         return
     long_axes = [d for d in range(target.ndim) if target.shape[d] >= threads] or [0]
     axis = max(long_axes, key=lambda d: abs(target.strides[d]))
     parts = (np.array_split(array, threads, axis) for array in (target, source))
-    list(_copiers().map(np.copyto, *parts))
+    list(_copiers(os.getpid()).map(np.copyto, *parts))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpu.dtypes import CODES, FLOATS, WORDS
-from xpu.quantized import Quantized
+from xpu.core.dtypes import CODES, FLOATS, WORDS
+from xpu.core.quantized import Quantized
 from xpu.verification.inputs import extremes, floats, groups, integers, moderate, noise, scales
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu.arrays.view import Shape
-from xpu.quantized import Quantized
+from xpu.core.quantized import Quantized
+from xpu.core.view import Shape
 
 
 def _parts(result: Any) -> dict[str, NDArray[Any]]:

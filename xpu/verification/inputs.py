@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xpu import dtypes
-from xpu.arrays.view import Shape
-from xpu.dtypes import Values
+from xpu.core import dtypes
+from xpu.core.dtypes import Values
+from xpu.core.view import Shape
 
 # Zeros, denormals, the smallest and largest normals, infinities and NaNs, then 2^23, 2^24, 2^31 and
 # the float below one half.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import xpu
-from xpu.dtypes import CODES
+from xpu.core.dtypes import CODES
 from xpu.runtime.device import Device
 from xpu.verification.cases import CASES, Case
 from xpu.verification.comparison import difference, digest

@@ -76,8 +76,8 @@ XPU_FN void scan_rows(const Layout* layout, Place place, uint32_t rows) {
   for (uint32_t turn = 0, first = 0; first < layout->length; turn++, first += CHUNKS * SPAN) {
     uint32_t counts[CHUNKS];
     UNROLLED for (int i = 0; i < CHUNKS; i++) {
-      uint32_t left = layout->length - least(first + i * SPAN, layout->length);
-      counts[i] = ALONG ? least(left, PACK) : left ? rows : 0;
+      uint32_t left = layout->length - min_u32(first + i * SPAN, layout->length);
+      counts[i] = ALONG ? min_u32(left, PACK) : left ? rows : 0;
       v[i] = scanned(load_pack(layout, place, first + i * SPAN, counts[i]));
     }
     UNROLLED for (int d = 1; d < CHUNKS; d *= 2) {
@@ -99,17 +99,17 @@ XPU_FN void scan_rows(const Layout* layout, Place place, uint32_t rows) {
   if (PASS == TOTALS) store_pack(3, layout, place, 0, rows, last_of(v[CHUNKS - 1]));
 }
 
-WALK_KERNEL {
-  Operands operands = OPERANDS;
+KERNEL(Layout layout) {
+  const Pointers pointers = POINTERS;
 #if SIMD
   for (uint32_t row = batch_begin(&layout), end = batch_end(&layout); row < end;) {
-    Place place = locate(&layout, operands, row);
-    uint32_t rows = ALONG ? 1 : least(least(end - row, layout.axes[0].extent - place.column), PACK);
+    Place place = locate(&layout, pointers, row);
+    uint32_t rows = ALONG ? 1 : min_u32(min_u32(end - row, layout.axes[0].extent - place.column), PACK);
     scan_rows(&layout, place, rows);
     row += rows;
   }
 #else
   uint32_t row = (uint32_t)xpu_global_id(0);
-  if (row < layout.count) scan_rows(&layout, locate(&layout, operands, row), 1);
+  if (row < layout.size) scan_rows(&layout, locate(&layout, pointers, row), 1);
 #endif
 }

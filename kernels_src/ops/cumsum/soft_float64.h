@@ -11,8 +11,8 @@ XPU_FN uint64_t soft_add(uint64_t a, uint64_t b) {
   if (large == small && (opposite || !large)) return opposite ? 0 : a;
 
   /* Significands with their leading bit at 61. Whatever is shifted out stays in the lowest bit. */
-  uint32_t exponent = greatest(large >> 52, 1), lower = greatest(small >> 52, 1);
-  uint32_t gap = least(exponent - lower, 63);
+  uint32_t exponent = max_u32(large >> 52, 1), lower = max_u32(small >> 52, 1);
+  uint32_t gap = min_u32(exponent - lower, 63);
   large = (large - ((uint64_t)(exponent - 1) << 52)) << 9;
   small = (small - ((uint64_t)(lower - 1) << 52)) << 9;
   small = small >> gap | (small >> gap << gap != small);
@@ -20,7 +20,7 @@ XPU_FN uint64_t soft_add(uint64_t a, uint64_t b) {
 
   uint32_t zeros = xpu_impl_leading_zeros(sum >> 32);
   if (zeros == 32) zeros += xpu_impl_leading_zeros((uint32_t)sum);
-  uint32_t up = least(zeros - 1, exponent);
+  uint32_t up = min_u32(zeros - 1, exponent);
   sum <<= up;
   sum = ((uint64_t)(exponent - up) << 52) + ((sum + 0x1FF + (sum >> 10 & 1)) >> 10);
   return sign | (sum < INFINITY64 ? sum : INFINITY64);

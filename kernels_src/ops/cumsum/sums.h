@@ -1,7 +1,7 @@
 /* What the cumsum kernels share. Operand 0 is the result, 1 is x, 2 is the mask if MASKED, and
  * 3 depends on the PASS. The sums have the type SUM, and xpu/reference/scans.py gives their order.
  */
-#include "walks/walk.h"
+#include "loops/loop.h"
 
 #define BLOCK 8192
 

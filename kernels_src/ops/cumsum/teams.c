@@ -94,21 +94,21 @@ XPU_FN Sum scan_band(Sums* v) {
 #define XPU_IMPL_SIZED_KERNEL(size) XPU_KERNEL __launch_bounds__(size, 1)
 #endif
 
-WALK_KERNEL {
+KERNEL(Layout layout) {
   XPU_SHARED Sum totals[BANDS > 1 ? GROUP / BAND : 1];
-  Operands operands = OPERANDS;
+  const Pointers pointers = POINTERS;
   uint32_t self = xpu_local_id(0), member = self % TEAM, band = self / BAND;
   uint32_t row = xpu_group_id(0) * (GROUP / TEAM) + self / TEAM, block = 0;
 #if PASS == LOOK_BACK
   XPU_SHARED uint32_t ticket;
   XPU_SHARED Sum carry;
-  Posts board = (Posts)(base3 + layout.start[3]);
+  Posts board = (Posts)pointers.of[3];
   if (self == 0) ticket = xpu_atomic_add_u32((uint32_t*)board, 1);
   xpu_barrier();
-  row = ticket % layout.count, block = ticket / layout.count;
+  row = ticket % layout.size, block = ticket / layout.size;
 #endif
-  uint32_t length = row < layout.count ? layout.length : 0;
-  Place place = locate(&layout, operands, length ? row : 0);
+  uint32_t length = row < layout.size ? layout.length : 0;
+  Place place = locate(&layout, pointers, length ? row : 0);
   uint32_t first = block * BLOCK + (member / BAND * BAND * CHUNKS + member % BAND) * WIDTH;
 
   Sums v[CHUNKS];

@@ -1,0 +1,95 @@
+"""Launching on CUDA. Two calls go through ctypes, because the bindings would convert their
+arguments for longer than the driver takes."""
+
+import ctypes
+import functools
+import struct
+from typing import Any
+
+from cuda.bindings import driver
+
+from xpu.backends.base import Launch, Signature, TensorMap
+from xpu.backends.cuda.status import checked, described
+from xpu.backends.streams import TENSOR_MAP_BYTES, PackedFunction
+from xpu.core.errors import DeviceError, LaunchError
+
+_GEOMETRY = struct.Struct("7IP")  # how CUlaunchConfig starts: grid, block, shared memory, stream
+_MAP_ALIGNMENT = 64
+_MAP_SIZES = struct.Struct("3Q2Q3I3I")  # extents, strides, box, and steps
+_MAP_MODES = (
+    int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+    int(driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
+    int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B),
+    int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+)
+_BYTES = int(driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT8)
+
+
+@functools.cache
+def _entry_point(name: bytes, *parameters: Any) -> Any:
+    """The driver's function as CUDA 12.0 declares it."""
+    legacy = driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+    status, address, _ = driver.cuGetProcAddress(name, 12000, legacy)
+    checked((status,))
+    return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(int(address))
+
+
+@functools.lru_cache(maxsize=4096)
+def _encoded(address: int, tensor_map: TensorMap) -> bytes:
+    pointer, number = ctypes.c_void_p, ctypes.c_uint32
+    encode = _entry_point(
+        b"cuTensorMapEncodeTiled", pointer, number, number, *[pointer] * 5, *[number] * 4
+    )
+    room = _Room()
+    sizes = ctypes.addressof(room)
+    _MAP_SIZES.pack_into(room, 0, *tensor_map.shape, *tensor_map.strides, *tensor_map.box, 1, 1, 1)
+    start = _MAP_SIZES.size + -(sizes + _MAP_SIZES.size) % _MAP_ALIGNMENT
+    arrays = sizes, sizes + 24, sizes + 40, sizes + 52
+    if status := encode(sizes + start, _BYTES, 3, address, *arrays, *_MAP_MODES):
+        raise DeviceError(described(driver.CUresult(status)))
+    return room.raw[start : start + TENSOR_MAP_BYTES]
+
+
+_Room = ctypes.c_char * (_MAP_SIZES.size + _MAP_ALIGNMENT + TENSOR_MAP_BYTES)
+
+
+class CudaFunction(PackedFunction):
+    def __init__(self, handle: Any, signature: Signature) -> None:
+        super().__init__(handle, signature)
+        if signature.shared:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(driver.cuFuncSetAttribute(handle, limit, signature.shared))
+        self._config = driver.CUlaunchConfig()
+        if signature.dependent:
+            early, names = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
+            early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+            self._config.attrs, self._config.numAttrs = [early], 1
+        config = self._config.getPtr()
+        geometry = (ctypes.c_char * _GEOMETRY.size).from_address(config)
+        self._configure = functools.partial(_GEOMETRY.pack_into, geometry, 0)
+        arguments = map(ctypes.c_void_p, (config, int(handle), self.table, None))
+        self._launch = functools.partial(_entry_point(b"cuLaunchKernelEx"), *arguments)
+
+    def pack(self, launch: Launch, addresses: list[int]) -> None:
+        pointers = [addresses[slot] + offset for slot, offset in launch.pointers]
+        values = launch.values
+        for each in launch.tensor_maps:
+            values += _encoded(pointers[each.pointer], each)
+        self._pack(self._room, 0, *pointers, values)
+
+    def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:
+        with self.lock:
+            self.pack(launch, addresses)
+            self._configure(*launch.grid, *launch.block, self.signature.shared, stream)
+            status = self._launch()
+        if status:
+            raise LaunchError(described(driver.CUresult(status)))
+
+    def node_params(self, launch: Launch) -> Any:
+        params = driver.CUDA_KERNEL_NODE_PARAMS()
+        params.func, params.kernelParams = self.handle, self.table
+        params.gridDimX, params.gridDimY, params.gridDimZ = launch.grid
+        params.blockDimX, params.blockDimY, params.blockDimZ = launch.block
+        params.sharedMemBytes = self.signature.shared
+        return params

@@ -1,0 +1,68 @@
+/* A gemm with up to 8 rows on a CPU, where packing b would cost more than it saves.
+ *
+ * Vectors run along the depth, four columns at a time, and the lanes of LANES columns are then summed
+ * together. Rows after the first find the columns in the cache.
+ */
+#include "gemm/gemm.h"
+#include "gemm/cpu/vectors.h"
+#include "gemm/cpu/panel.h"
+
+#define MAX_ROWS 8
+#define AHEAD 4096 /* bytes: a core's own prefetcher stops at the end of each page */
+
+/* Lane i of the result holds a part of the sum of column i / (LANES / 4). */
+XPU_FN Vector four_dots(Bytes row, Bytes* columns, uint32_t depth, int64_t ahead) {
+  Vector sums[4] = {0, 0, 0, 0};
+  uint32_t k = 0;
+  for (; k + VECTOR_BYTES <= depth; k += VECTOR_BYTES) {
+    UNROLLED for (int j = 0; j < 4; j++) {
+      prefetch_l2(columns[j] + k + ahead);
+      sums[j] = dots(sums[j], load_vector(row + k), load_vector(columns[j] + k) ^ FLIP);
+    }
+  }
+  if (k < depth) {
+    UNROLLED for (int j = 0; j < 4; j++)
+      sums[j] = dots(sums[j], load_some(row + k, depth - k), load_some(columns[j] + k, depth - k) ^ FLIP);
+  }
+  Vector low = evens(sums[0], sums[1]) + odds(sums[0], sums[1]);
+  Vector high = evens(sums[2], sums[3]) + odds(sums[2], sums[3]);
+  return evens(low, high) + odds(low, high);
+}
+
+XPU_FN Vector column_dots(const Gemm* p, Spot spot, int64_t ahead) {
+  Vector parts[LANES / 4];
+  UNROLLED for (int i = 0; i < LANES / 4; i++) {
+    Bytes columns[4];
+    UNROLLED for (int j = 0; j < 4; j++) columns[j] = column_address(p, B, spot.batch, spot.column + 4 * i + j);
+    parts[i] = four_dots(row_address(p, A, spot.batch, spot.row), columns, p->params->k, ahead);
+  }
+  UNROLLED for (int count = LANES / 8; count; count /= 2) {
+    UNROLLED for (int i = 0; i < count; i++)
+      parts[i] = evens(parts[2 * i], parts[2 * i + 1]) + odds(parts[2 * i], parts[2 * i + 1]);
+  }
+  return parts[0];
+}
+
+KERNEL(const Params params) {
+  allow_assembly();
+  const Gemm p = GEMM;
+  const uint64_t panels = cdiv(columns_to_visit(&params), PANEL), count = params.batches * panels;
+  const uint64_t begin = count * xpu_group_id(0) / xpu_num_groups(0);
+  const int64_t ahead = 4 * cdiv(AHEAD / 4, max_u32(params.k, 1)) * params.of[B].n;
+  uint32_t excess[MAX_ROWS];
+  for (uint64_t i = begin; i < count * (xpu_group_id(0) + 1) / xpu_num_groups(0); i++) {
+    Spot corner = {i / panels, 0, i % panels * PANEL};
+    for (uint32_t r = 0; (i == begin || !corner.column) && r < params.m; r++)
+      excess[r] = excess_of(row_address(&p, A, corner.batch, r), params.k);
+
+    Panel panel;
+    Sums sums[MAX_ROWS];
+    open_panel(&panel, &p, corner);
+    Spot spot = {corner.batch, 0, source_column(&p, corner)};
+    for (uint32_t v = 0; v * LANES < panel.inside; v++, spot.column += LANES) {
+      for (spot.row = 0; spot.row < params.m; spot.row++)
+        sums[spot.row].vectors[v] = column_dots(&p, spot, ahead) - excess[spot.row];
+    }
+    for (uint32_t r = 0; r < params.m; r++) finish_row(&p, &panel, corner.batch, r, &sums[r]);
+  }
+}

@@ -1,0 +1,105 @@
+/* What the kernels of matmul, linear and search share. xpu/kernels/gemm/problem.py declares Params.
+ *
+ * A kernel sums a[batch, row, :] * b[batch, column, :], and EPILOGUE makes a score of that sum and of two
+ * terms for each side. Where RUN is 1, it stores the score. Else it stores, for each RUN neighbouring
+ * columns, the sort key of the best one.
+ *
+ * With GATHERED, each batch has its own columns: those of the runs that a list names.
+ */
+
+#define SUMS 1           /* the sum */
+#define SHIFTED 2        /* Terms: the zero point, and the sum of the codes. */
+#define SCALED 3         /* Terms: the scale. */
+#define BIASED 4         /* Terms: the scale, and for the weight the bias. */
+#define WHOLE_DISTANCE 5 /* Terms: none, and the sum of the squared codes. */
+#define DISTANCE 6       /* Terms: the scale, and the squared length. */
+
+#define FLOAT_SCORES (EPILOGUE == SCALED || EPILOGUE == BIASED || EPILOGUE == DISTANCE)
+#define DISTANCES (EPILOGUE == WHOLE_DISTANCE || EPILOGUE == DISTANCE)
+#include "gemm/sort_keys.h"
+
+enum { OUT, A, B, A_FIRST, A_SECOND, B_FIRST, B_SECOND, SPARE };
+enum { UNUSED = -1, CONSTANT = -2 }; /* types of terms that have no memory */
+
+typedef struct {
+  const Params* params;
+  Bytes base[OPERANDS]; /* The spare is the list, or a CPU's room for packing. */
+} Gemm;
+#define GEMM {&params, POINTER_LIST}
+
+typedef struct { uint32_t batch, row, column; } Spot;
+typedef struct { uint32_t first, second; } Terms;
+
+XPU_FN Bytes address(const Gemm* p, int k, uint32_t batch, uint32_t row, uint32_t column) {
+  const Strides* s = &p->params->of[k];
+  return p->base[k] + batch * s->batch + row * s->m + column * s->n;
+}
+
+/* Past the edge these give the last one again, so that only stores need a guard. */
+XPU_FN Bytes row_address(const Gemm* p, int k, uint32_t batch, uint32_t row) {
+  return address(p, k, batch, min_u32(row, p->params->m - 1), 0);
+}
+XPU_FN Bytes column_address(const Gemm* p, int k, uint32_t batch, uint32_t column) {
+  return address(p, k, batch, 0, min_u32(column, p->params->n - 1));
+}
+
+XPU_FN uint32_t term(const Gemm* p, int k, int type, uint32_t batch, uint32_t index) {
+  if (type < 0) return type == CONSTANT ? p->params->value[k] : 0;
+  Bytes there = k < B_FIRST ? row_address(p, k, batch, index) : column_address(p, k, batch, index);
+  return decoded(type, read_element(type, there));
+}
+
+XPU_FN Terms row_terms(const Gemm* p, uint32_t batch, uint32_t row) {
+  Terms terms = {term(p, A_FIRST, TYPE3, batch, row), term(p, A_SECOND, TYPE4, batch, row)};
+  return terms;
+}
+XPU_FN Terms column_terms(const Gemm* p, uint32_t batch, uint32_t column) {
+  Terms terms = {term(p, B_FIRST, TYPE5, batch, column), term(p, B_SECOND, TYPE6, batch, column)};
+  return terms;
+}
+
+/* Each epilogue is symmetric, so the host may swap the sides. */
+XPU_FN uint32_t score(const Gemm* p, uint32_t sum, Terms a, Terms b) {
+  if (EPILOGUE == SUMS) return sum;
+  if (EPILOGUE == SHIFTED) return sum - a.first * b.second - b.first * (a.second - p->params->length * a.first);
+  if (EPILOGUE == WHOLE_DISTANCE) return a.second + b.second - 2 * sum;
+  float y = (float)(int32_t)sum * (xpu_impl_float(a.first) * xpu_impl_float(b.first));
+  if (EPILOGUE == BIASED) y += xpu_impl_float(TYPE4 == UNUSED ? b.second : a.second);
+  if (EPILOGUE == DISTANCE) {
+    y = (xpu_impl_float(a.second) + xpu_impl_float(b.second)) - 2.0f * y;
+    y = y < 0.0f ? 0.0f : y;
+  }
+  return xpu_impl_bits(y);
+}
+
+XPU_FN void store(const Gemm* p, uint32_t batch, uint32_t row, uint32_t column, uint32_t value) {
+  write_element(TYPE0, address(p, OUT, batch, row, column), encoded(TYPE0, value));
+}
+
+XPU_FN uint32_t columns_to_visit(const Params* params) {
+  return GATHERED ? params->listed * params->run : params->n;
+}
+
+/* The column of b behind a column of the result. */
+XPU_FN uint32_t source_column(const Gemm* p, Spot spot) {
+  if (!GATHERED) return spot.column;
+  XPU_GLOBAL const uint32_t* list = (XPU_GLOBAL const uint32_t*)p->base[SPARE];
+  uint32_t run = p->params->run;
+  return list[(uint64_t)spot.batch * p->params->listed + spot.column / run] * run + spot.column % run;
+}
+
+XPU_FN uint32_t tile_count(const Params* params, uint32_t rows, uint32_t columns) {
+  return params->batches * cdiv(params->m, rows) * cdiv(columns_to_visit(params), columns);
+}
+
+/* Tiles follow each other down a band and then across, so those that run together share operands. */
+XPU_FN Spot tile_at(const Params* params, uint32_t rows, uint32_t columns, uint32_t index) {
+  const uint32_t band = 2048 / rows;
+  uint32_t down = cdiv(params->m, rows), across = cdiv(columns_to_visit(params), columns);
+  uint32_t batch = index / (down * across);
+  index -= batch * down * across;
+  uint32_t top = index / across / band * band, height = min_u32(band, down - top);
+  index -= top * across;
+  Spot corner = {batch, (top + index % height) * rows, index / height * columns};
+  return corner;
+}

@@ -1,0 +1,151 @@
+/* A gemm on Hopper's tensor cores. xpu/kernels/gemm/hopper.py chooses the sizes.
+ *
+ * Each multiprocessor has one group, which stays and takes tile after tile. One thread, the producer,
+ * has TMA copy STEPS times 128 bytes of each row and column into a ring of STAGES, with zeros past
+ * the edges. One or two warpgroups, the consumers, multiply 64 rows each. While they store a tile,
+ * the ring fills for the next. With a CLUSTER of 2, two groups take tiles one above the other, and
+ * each loads half of the columns for both.
+ */
+#include "gemm/gemm.h"
+#include "gemm/hopper/pipeline.h"
+#include "gemm/hopper/results.h"
+#include "gemm/hopper/wgmma.h"
+
+enum { STEP = 128, CONSUMERS = (TILE_M + 63) / 64 };
+
+/* With fewer than 64 rows, wgmma reads on into the columns. Those sums are never stored. */
+struct Shared {
+  struct { uint8_t rows[STEPS][TILE_M][STEP], columns[STEPS][TILE_N][STEP]; } stages[STAGES];
+  uint8_t strips[4 * CONSUMERS][16 * STRIP_PITCH];
+  Terms terms[CONSUMERS][2][256]; /* Tiles take turns, so one barrier for each is enough. */
+  uint64_t full[STAGES], empty[STAGES];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host must ask for more shared memory");
+
+struct Ring {
+  uint32_t stage = 0, parity = 0;
+  __device__ void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+/* A cluster's tiles count as one taller tile. */
+#define FOR_EACH_TILE(index)                                                                              \
+  for (uint32_t index = xpu_group_id(0) / CLUSTER, end = tile_count(&params, TILE_M * CLUSTER, TILE_N); \
+       index < end; index += xpu_num_groups(0) / CLUSTER)
+
+XPU_FN Spot corner_of(const Params& params, uint32_t index) {
+  Spot corner = tile_at(&params, TILE_M * CLUSTER, TILE_N, index);
+  corner.row += xpu_group_id(0) % CLUSTER * TILE_M;
+  return corner;
+}
+
+/* The start of a line in a tensor map, whose axes go by their strides. */
+XPU_FN uint3 place_of(uint32_t batch, int64_t batch_stride, uint32_t line, int64_t pitch) {
+  if (!batch_stride) return {0, line, 0};
+  return batch_stride < pitch ? uint3{0, batch, line} : uint3{0, line, batch};
+}
+
+XPU_FN void produce(Shared& shared, const Params& params, const TensorMap& a, const TensorMap& b) {
+  const uint32_t across = xpu_group_id(0) % CLUSTER * TILE_N / CLUSTER;
+  Ring ring;
+  FOR_EACH_TILE(index) {
+    Spot corner = corner_of(params, index);
+    uint3 rows = place_of(corner.batch, params.of[A].batch, corner.row, params.of[A].m);
+    uint3 columns = place_of(corner.batch, params.of[B].batch, corner.column + across, params.of[B].n);
+    for (; rows.x < params.k; ring.advance()) {
+      auto& stage = shared.stages[ring.stage];
+      uint32_t full = shared_address(&shared.full[ring.stage]);
+      await_phase(shared_address(&shared.empty[ring.stage]), ring.parity ^ 1);
+      arrive_expecting(full, sizeof stage);
+      UNROLLED for (int step = 0; step < STEPS; step++, rows.x += STEP, columns.x += STEP) {
+        start_copy<CLUSTER>(shared_address(stage.columns[step][across]), full, b, columns);
+        start_copy<1>(shared_address(stage.rows[step]), full, a, rows);
+      }
+    }
+  }
+}
+
+/* Each warp tells each producer that fills the stage. */
+XPU_FN void release(Shared& shared, uint32_t stage) {
+  const uint32_t lane = xpu_local_id(0) % 32, empty = shared_address(&shared.empty[stage]);
+  if (CLUSTER == 1 && lane == 0) arrive(empty);
+  if (CLUSTER > 1 && lane < CLUSTER) arrive_in(lane, empty);
+}
+
+XPU_FN void multiply(uint32_t (&sums)[TILE_N / 2], Shared& shared, Ring& ring, uint32_t consumer,
+                     uint32_t depth) {
+  uint32_t previous = 0;
+  ROLLED for (uint32_t k = 0; k < depth; k += STEPS * STEP, ring.advance()) {
+    auto& stage = shared.stages[ring.stage];
+    uint64_t a = describe_lines(shared_address(stage.rows) + consumer * 64 * STEP);
+    uint64_t b = describe_lines(shared_address(stage.columns));
+    await_phase(shared_address(&shared.full[ring.stage]), ring.parity);
+    open_products();
+    UNROLLED for (int step = 0; step < STEPS; step++, a += TILE_M * STEP / 16, b += TILE_N * STEP / 16) {
+      UNROLLED for (int i = 0; i < STEP; i += 32) start_product(sums, a + i / 16, b + i / 16, step || i ? 1 : k);
+    }
+    close_products();
+    await_products<1>();
+    if (k) release(shared, previous);
+    previous = ring.stage;
+  }
+  await_products<0>();
+  release(shared, previous);
+  pin(sums);
+}
+
+XPU_FN void consume(Shared& shared, const Gemm& p, uint32_t consumer) {
+  const Params& params = *p.params;
+  const uint32_t self = xpu_local_id(0) % 128, warp = self / 32, lane = self % 32;
+  uint32_t sums[TILE_N / 2] = {}, turn = 0;
+  Ring ring;
+  FOR_EACH_TILE(index) {
+    Spot corner = corner_of(params, index);
+    corner.row += 64 * consumer + 16 * warp;
+    Terms upper = row_terms(&p, corner.batch, corner.row + lane / 4);
+    Terms lower = row_terms(&p, corner.batch, corner.row + lane / 4 + 8);
+    Terms near = column_terms(&p, corner.batch, corner.column + self);
+    Terms far = column_terms(&p, corner.batch, corner.column + self + 128);
+
+    multiply(sums, shared, ring, consumer, params.k);
+
+    Terms* terms = shared.terms[consumer][turn ^= 1];
+    if (EPILOGUE != SUMS) {
+      terms[self] = near;
+      if (TILE_N > 128) terms[self + 128] = far;
+      meet_warpgroup(1 + consumer);
+    }
+    Fragment fragment = {sums, {upper, lower}, terms + lane % 4 * 2};
+    store_results(&p, corner, fragment, shared.strips[4 * consumer + warp]);
+  }
+}
+
+XPU_KERNEL __launch_bounds__(GROUP, 1)
+#if CLUSTER > 1
+__cluster_dims__(CLUSTER)
+#endif
+NAME(PARAMETERS(const Params params), const __grid_constant__ TensorMap rows, const __grid_constant__ TensorMap columns) {
+  extern __shared__ __align__(1024) uint8_t room[];
+  Shared& shared = *(Shared*)room;
+  const Gemm p = GEMM;
+  const uint32_t self = xpu_local_id(0), role = __shfl_sync(~0u, self / 128, 0);
+  if (self < STAGES) {
+    set_up_barrier(shared_address(&shared.full[self]), 1);
+    set_up_barrier(shared_address(&shared.empty[self]), 4 * CONSUMERS * CLUSTER);
+    publish_barriers();
+  }
+  if (self == 128 * CONSUMERS) prefetch_map(rows), prefetch_map(columns);
+  if (CLUSTER > 1) meet_cluster();
+  else xpu_barrier();
+  wait_for_previous_grid();
+
+  if (role == CONSUMERS) {
+    if (CONSUMERS > 1) give_up_registers<40>();
+    if (self % 128 == 0) produce(shared, params, rows, columns);
+  } else {
+    if (CONSUMERS > 1) take_registers<232>();
+    consume(shared, p, role);
+  }
+  if (CLUSTER > 1) meet_cluster(); /* A group's barriers must outlive its partner's arrivals. */
+}

@@ -1,0 +1,113 @@
+/* From a warp's sums to results. The warp has 16 rows. Lane l has rows l / 4 and l / 4 + 8, and of
+ * every 8 columns, the pair from 2 * (l % 4). */
+enum { OUT_SIZE = TYPE0 == FLOAT16 || TYPE0 == BFLOAT16 ? 2 : 4 };
+enum { STRIP = 128 / OUT_SIZE };           /* columns that fill a cache line */
+enum { STRIP_PITCH = 128 + 8 * OUT_SIZE }; /* which keeps the rows on different banks */
+enum { LEAD = ALIGNED ? 0 : 8 };           /* columns of the strip before that a strip repeats */
+
+struct Fragment {
+  const uint32_t (&sums)[TILE_N / 2];
+  Terms rows[2];
+  const Terms* columns; /* from this lane's first one on */
+};
+
+XPU_FN uint2 score_pair(const Gemm* p, const Fragment& f, int eighth, int half) {
+  const uint32_t* sums = &f.sums[4 * eighth + 2 * half];
+  return {score(p, sums[0], f.rows[half], f.columns[8 * eighth]),
+          score(p, sums[1], f.rows[half], f.columns[8 * eighth + 1])};
+}
+
+/* The conversion turns every NaN into 0x7FFF, and nothing else lies above the quiet one. */
+#define NARROW_PAIR(type, quiet)                                     \
+  asm("cvt.rn." type ".f32 %0, %2, %1; min.s16x2 %0, %0, %3;"        \
+      : "=&r"(both) : "f"(xpu_impl_float(pair.x)), "f"(xpu_impl_float(pair.y)), "r"(quiet * 0x10001))
+
+XPU_FN void put_pair(uint8_t* to, uint2 pair) {
+  uint32_t both;
+  if (TYPE0 == FLOAT16) NARROW_PAIR("f16x2", 0x7E00);
+  if (TYPE0 == BFLOAT16) NARROW_PAIR("bf16x2", 0x7FC0);
+  if (OUT_SIZE == 2) *(uint32_t*)to = both;
+  else *(uint2*)to = {encoded(TYPE0, pair.x), encoded(TYPE0, pair.y)};
+}
+
+/* With ALIGNED, each row of the result is whole chunks of 16 bytes. */
+XPU_FN void copy_chunks(const Gemm* p, Spot corner, const uint8_t* strip, int first, uint32_t columns) {
+  const uint32_t lane = xpu_local_id(0) % 32, rows = p->params->m - corner.row;
+  const uint32_t across = first + lane % 8 * 16 / OUT_SIZE;
+  Bytes to = address(p, OUT, corner.batch, corner.row + lane / 8, 0) + (corner.column + across) * OUT_SIZE;
+  UNROLLED for (int down = 0; down < 16; down += 4) {
+    uint4 chunk = *(const uint4*)(strip + (down + lane / 8) * STRIP_PITCH + lane % 8 * 16);
+    if (down + lane / 8 < rows && across < columns) *(uint4*)(to + down * p->params->of[OUT].m) = chunk;
+  }
+}
+
+/* Else each row goes back by up to LEAD columns, to where memory is aligned. */
+XPU_FN void copy_shifted(const Gemm* p, Spot corner, const uint8_t* strip, int first, uint32_t columns) {
+  enum { WIDTH = 16 / OUT_SIZE };
+  const uint32_t lane = xpu_local_id(0) % 32, rows = p->params->m - corner.row;
+  const int64_t pitch = p->params->of[OUT].m, step = ADJACENT ? OUT_SIZE : p->params->of[OUT].n;
+  Bytes start = address(p, OUT, corner.batch, corner.row + lane / 8, corner.column);
+  strip += lane / 8 * STRIP_PITCH + LEAD * OUT_SIZE;
+  UNROLLED for (int down = 0; down < 16; down += 4, start += 4 * pitch, strip += 4 * STRIP_PITCH) {
+    const int across = lane % 8 * WIDTH - (uint32_t)(uint64_t)start / OUT_SIZE % 8, column = first + across;
+    uint32_t words[4] = {};
+    UNROLLED for (int j = 0; j < WIDTH; j++)
+      words[j * OUT_SIZE / 4] |= read_element(TYPE0, (Bytes)strip + (across + j) * OUT_SIZE) << j * OUT_SIZE % 4 * 8;
+    if (down + lane / 8 >= rows) continue;
+    if (ADJACENT && column >= 0 && column + WIDTH <= columns) {
+      *(uint4*)(start + column * step) = {words[0], words[1], words[2], words[3]};
+      continue;
+    }
+    UNROLLED for (int j = 0; j < WIDTH; j++)
+      if ((uint32_t)(column + j) < columns)
+        write_element(TYPE0, start + (column + j) * step, words[j * OUT_SIZE / 4] >> j * OUT_SIZE % 4 * 8);
+  }
+}
+
+/* Strip by strip through shared memory, so that each store fills whole cache lines. */
+XPU_FN void store_scores(const Gemm* p, Spot corner, const Fragment& f, uint8_t* strip) {
+  const uint32_t lane = xpu_local_id(0) % 32, columns = min_u32(TILE_N, p->params->n - corner.column);
+  uint8_t* mine = strip + lane / 4 * STRIP_PITCH + lane % 4 * 2 * OUT_SIZE;
+  UNROLLED for (int first = 0; first < TILE_N + LEAD; first += STRIP) {
+    if (first >= columns + LEAD) break;
+    UNROLLED for (int j = 0; j < (LEAD + STRIP) / 8; j++) {
+      const int eighth = (first - LEAD) / 8 + j;
+      UNROLLED for (int half = 0; half < 2; half++)
+        if (eighth >= 0 && eighth < TILE_N / 8)
+          put_pair(mine + 8 * (half * STRIP_PITCH + j * OUT_SIZE), score_pair(p, f, eighth, half));
+    }
+    __syncwarp();
+    if (ALIGNED) copy_chunks(p, corner, strip, first, columns);
+    else copy_shifted(p, corner, strip, first, columns);
+    __syncwarp();
+  }
+}
+
+template <bool ragged> XPU_FN void store_keys(const Gemm* p, Spot corner, const Fragment& f) {
+  const uint32_t lane = xpu_local_id(0) % 32, columns = p->params->n - corner.column;
+  const uint32_t row = corner.row + lane / 4 + lane % 2 * 8;
+  uint32_t* to = (uint32_t*)address(p, OUT, corner.batch, row, corner.column / RUN);
+  UNROLLED for (int run = 0; run < TILE_N / RUN; run++) {
+    uint32_t best[2] = {WORST_SCORE, WORST_SCORE};
+    UNROLLED for (int j = 0; j < RUN / 8; j++) {
+      const int eighth = run * RUN / 8 + j;
+      UNROLLED for (int half = 0; half < 2; half++) {
+        uint2 pair = score_pair(p, f, eighth, half);
+        if (ragged && 8 * eighth + lane % 4 * 2 >= columns) pair.x = WORST_SCORE;
+        if (ragged && 8 * eighth + lane % 4 * 2 + 1 >= columns) pair.y = WORST_SCORE;
+        best[half] = better(best[half], better(pair.x, pair.y));
+      }
+    }
+    /* Even lanes go on with the upper row, and odd lanes with the lower. */
+    uint32_t kept = better(lane % 2 ? best[1] : best[0], xpu_impl_exchange(lane % 2 ? best[0] : best[1], 1));
+    kept = better(kept, xpu_impl_exchange(kept, 2));
+    if (lane % 4 < 2 && row < p->params->m && run * RUN < columns) to[run] = sort_key(kept);
+  }
+}
+
+XPU_FN void store_results(const Gemm* p, Spot corner, const Fragment& f, uint8_t* strip) {
+  if (corner.row >= p->params->m || corner.column >= p->params->n) return;
+  if constexpr (RUN == 1) store_scores(p, corner, f, strip);
+  else if (corner.column + TILE_N > p->params->n) store_keys<true>(p, corner, f);
+  else store_keys<false>(p, corner, f);
+}

@@ -1,0 +1,57 @@
+/* result = the sum of term(the operands' values) along each row, in the order of
+ * xpu/reference/sums.py: a balanced tree over the indices. -0.0 fills it, which changes no sum. */
+
+#if SIMD
+
+KERNEL(Layout layout) {
+  const Pointers pointers = POINTERS;
+  float sums[LONGEST + 1];
+  for (uint32_t row = batch_begin(&layout), end = batch_end(&layout); row < end; row++) {
+    Place place = locate(&layout, pointers, row);
+    VECTORISED for (int64_t j = 0; j < layout.length; j++) {
+      uint32_t x[OPERANDS];
+      EACH_INPUT(x[k] = value_along(k, &layout, place, j))
+      sums[j] = term(x);
+    }
+    for (uint32_t count = layout.length; count > 1; count = (count + 1) / 2) {
+      sums[count] = -0.0f;
+      VECTORISED for (uint32_t j = 0; j < (count + 1) / 2; j++) sums[j] = sums[2 * j] + sums[2 * j + 1];
+    }
+    store(0, place.address[0], xpu_impl_bits(sums[0]));
+  }
+}
+
+#else
+
+XPU_FN uint32_t merge(uint32_t a, uint32_t b) { return xpu_impl_bits(xpu_impl_float(a) + xpu_impl_float(b)); }
+#include "loops/teams.h"
+
+/* The tree climbs through a chunk, then through the team, then through a thread's chunks. */
+KERNEL(Layout layout) {
+  XPU_SHARED uint32_t scratch[CHUNKS][TEAM > 1 ? TEAM_WORDS : 1];
+  const Pointers pointers = POINTERS;
+  const int live = team_row() < layout.size;
+  Place place = locate(&layout, pointers, live ? team_row() : 0);
+  uint32_t sums[CHUNKS];
+  UNROLLED for (int i = 0; i < CHUNKS; i++) {
+    const uint32_t first = (i * TEAM + team_member()) * WIDTH;
+    sums[i] = xpu_impl_bits(-0.0f);
+    if (first < layout.length) {
+      Chunk chunks[OPERANDS];
+      EACH_INPUT(chunks[k] = load_chunk(k, &layout, pointers, place, first * layout.step[k]))
+      uint32_t terms[WIDTH];
+      UNROLLED for (int j = 0; j < WIDTH; j++) {
+        uint32_t x[OPERANDS];
+        EACH_INPUT(x[k] = value_in(k, &chunks[k], j))
+        terms[j] = xpu_impl_bits(term(x));
+      }
+      MERGE_IN_PAIRS(terms, WIDTH);
+      sums[i] = terms[0];
+    }
+  }
+  UNROLLED for (int i = 0; i < CHUNKS; i++) sums[i] = team_merge(scratch[i], sums[i]);
+  MERGE_IN_PAIRS(sums, CHUNKS);
+  if (live && team_member() == 0) store(0, place.address[0], sums[0]);
+}
+
+#endif

@@ -1,0 +1,87 @@
+"""A device's limits: on one allocation, and on the time that one launch may take."""
+
+import math
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xpu
+from tests.support.calls import OPS
+from tests.support.compare import assert_same
+from tests.support.recording import empty, idle_device, launches_of
+from xpu.core.view import Buffer
+from xpu.runtime import arena
+from xpu.verification.inputs import moderate
+
+
+def test_temporaries_share_memory_only_when_their_uses_do_not_cross():
+    a, b, c, d = buffers = [Buffer(0) for _ in range(4)]
+    sizes = dict(zip(buffers, (1000, 100, 700, 2000), strict=True))
+    uses = [[a], [a, b], [b, c], [c, d]]
+    assert arena.assign(uses, sizes, math.inf) == (
+        {a: (0, 0), b: (0, 1024), c: (0, 0), d: (0, 768)},
+        (2816,),
+    )
+    places, blocks = arena.assign(uses, sizes, 2048)
+    assert (places[d], blocks) == ((1, 0), (1280, 2048))
+
+
+def test_a_long_chain_needs_the_arena_of_a_short_one():
+    def arena_of(length):
+        device = idle_device("sm_80")
+        x, weight = (
+            empty(device, (64, 256), "float32"),
+            xpu.Quantized(empty(device, (256, 256), "int8"), 1.0),
+        )
+
+        def chain(x):
+            for _ in range(length):
+                x = xpu.linear(x, weight)
+            return x
+
+        xpu.jit(chain)(x)
+        return max(device._context.driver.allocations)
+
+    assert arena_of(50) == arena_of(3) < 3 * 64 * 256 * 4
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_host_arrays_and_scratch_larger_than_one_allocation(real, monkeypatch, name):
+    driver, limit = real._context.driver, 1 << 17
+    monkeypatch.setattr(driver, "info", replace(driver.info, max_allocation=limit))
+    monkeypatch.setenv("XPU_DEVICE", real.id)
+    if real.backend == "opencl":
+        from xpu.backends.opencl import launches
+
+        def limited(driver, region, make=launches._buffer_for):
+            assert region.high - region.low <= limit
+            return make(driver, region)
+
+        monkeypatch.setattr(launches, "_buffer_for", limited)
+    x = moderate((600, 136), 1)
+    assert_same(OPS[name](xpu, x), OPS[name](xpu.reference, x))
+
+
+@pytest.mark.parametrize("op", ["matmul", "search"])
+def test_no_launch_of_a_large_gemm_keeps_a_small_gpu_for_long(op):
+    device = idle_device(
+        "sm_61", units=3
+    )  # a GT 1030, which does about 2^40 multiply-adds a second
+    a = empty(device, (1 << 14, 1 << 13), "int8")
+    launches = launches_of(
+        device, lambda: xpu.matmul(a, a.T) if op == "matmul" else xpu.search(a, a, 1)
+    )
+    gemms = [each for each in launches if each.function.file == "gemm/tiles.c"]
+    work = [math.prod(each.function.packing.unpack(each.values)[35:39]) for each in gemms]
+    assert sum(work) == 1 << 41
+    assert max(work) <= 1 << 37
+
+
+def test_no_launch_of_a_loop_keeps_a_small_gpu_for_long():
+    device = idle_device("sm_61", units=3)
+    x = empty(device, (1 << 30,), "float32")
+    launches = launches_of(device, lambda: xpu.quantize(x))
+    counts = [struct.unpack_from("I", each.values, 52)[0] for each in launches]
+    assert (sum(counts), max(counts)) == (np.prod(x.shape), 3 << 23)

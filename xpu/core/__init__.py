@@ -1,0 +1,1 @@
+"""What every layer speaks of: dtypes, errors, views of memory, and Quantized."""

@@ -1,0 +1,36 @@
+"""Any array as an xpu.Array on a device."""
+
+from dataclasses import replace
+from typing import Any
+
+from xpu.core import arrays
+from xpu.interop.array import ADAPTER, Array, copy, like, to_host
+from xpu.runtime import choice
+from xpu.runtime.device import Device
+
+
+def moved(x: Any, device: Device | str | None) -> Array:
+    """It shares the memory of an array that is already where the device works."""
+    view = arrays.read("x", x)
+    buffer = view.buffer
+    stays = device is None or (isinstance(device, str) and choice.lives_on(buffer, device))
+    target = choice.choose(device, {"x": buffer}) if stays else choice.choose(device, {})
+    if isinstance(x, Array) and x.device == target:
+        return x
+    if view.on_host or str(buffer.home) != target.id:
+        x = to_host(x) if not view.on_host else view.numpy() if buffer.home else x
+        view = arrays.read("x", x)
+        is_native = not view.swapped and view.is_aligned(view.itemsize)
+        if not (target._shares_host_memory and is_native):
+            allocator = ADAPTER.allocator(None, target, view.dtype, view.axis_order())
+            return copy(x, out=like(view, allocator))  # type: ignore[no-any-return]
+    else:  # Other streams may be filling it now, and may use it later.
+        assert buffer.adapter is not None
+        if isinstance(x, Array):
+            x._lend()
+        elif get_stream := buffer.adapter.stream_getter(buffer):
+            with (driver := target._driven.driver).current():
+                driver.require_callers_streams()
+                driver.synchronize(get_stream())
+    shared = replace(view.buffer, home=target, adapter=ADAPTER, exported=not view.on_host)
+    return Array._of(replace(view, buffer=shared))

@@ -1,0 +1,177 @@
+"""A gemm to compute, and the arguments of its kernels. See kernels_src/gemm/gemm.h."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, NamedTuple, Protocol
+
+import numpy as np
+
+from xpu.backends.base import TensorMap
+from xpu.core.iteration import Operands
+from xpu.core.view import Shape, View, host_view
+from xpu.kernels.loops.layout import signs_of, type_name
+from xpu.kernels.placement import UNUSED, by_value
+from xpu.runtime.program import Builder
+from xpu.runtime.spec import Defines, KernelSpec, i64, u32
+
+OUT, A, B = 0, 1, 2
+A_TERMS, B_TERMS = (3, 4), (5, 6)
+BATCH, M, N, K = range(4)
+LINE_AXES = {A: (BATCH, M, K), B: (BATCH, N, K)}
+
+GEMV_ROWS = 8  # Up to here, reading b is all the cost.
+
+
+class Strides(NamedTuple):
+    batch: i64
+    m: i64
+    n: i64
+    k: i64
+
+
+class Params(NamedTuple):
+    of: Annotated[Sequence[Strides], 7]  # each operand, in bytes
+    value: Annotated[Sequence[u32], 7]  # of each term that is a constant
+    batches: u32
+    m: u32
+    n: u32
+    k: u32  # with any padding
+    length: u32  # K without it
+    listed: u32  # with a gather: the runs in each batch's list,
+    run: u32  # and the columns in each
+    row_tasks: u32  # on a CPU: into how many tasks the rows are cut
+
+
+class Epilogue(StrEnum):
+    """How a sum, and two terms for each side, become a score. gemm.h has the formulas."""
+
+    SUMS = "SUMS"
+    SHIFTED = "SHIFTED"
+    SCALED = "SCALED"
+    BIASED = "BIASED"
+    WHOLE_DISTANCE = "WHOLE_DISTANCE"
+    DISTANCE = "DISTANCE"
+
+
+class Side(NamedTuple):
+    """Lines of codes along the last axis, and terms that have one entry for each line."""
+
+    codes: View
+    first: View | None = None
+    second: View | None = None
+
+
+class Gather(NamedTuple):
+    """For each batch, the runs of columns to visit."""
+
+    lists: View
+    run: int
+
+
+class Gemm(NamedTuple):
+    """Every operand is broadcast to (batches..., M, N, K)."""
+
+    epilogue: Epilogue
+    views: Operands
+    length: int  # the K that the caller gave, before any padding or cutting
+    run: int = 1  # neighbouring columns, of whose scores only the best one's sort key is stored
+    gather: Gather | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.views[A].shape
+
+    @property
+    def visited(self) -> int:
+        """Columns."""
+        return self.gather.lists.shape[-1] * self.gather.run if self.gather else self.shape[N]
+
+    def lines(self, k: int) -> View:
+        return self.views[k].permuted(LINE_AXES[k])
+
+    def narrowed(self, axis: int, start: int, extent: int) -> "Gemm":
+        return self._replace(views=[view.narrowed(axis, start, extent) for view in self.views])
+
+    def swapped(self) -> "Gemm":
+        """Rows for columns. It must have one batch axis."""
+        views = (self.views[k] for k in (OUT, B, A, *B_TERMS, *A_TERMS))
+        return self._replace(views=[view.permuted((BATCH, N, M, K)) for view in views])
+
+    def into(self, out: View) -> "Gemm":
+        """With another result, of the axes batch, M and N. With runs, it has fewer columns."""
+        return self._replace(views=[out.with_axis(K), *self.views[1:]])
+
+
+class Planner(Protocol):
+    """What a family of gemm kernels needs, and how it is launched."""
+
+    RUNS: tuple[int, ...]  # the lengths of runs that it can reduce
+
+    def reads_in_place(self, k: int, lines: View) -> bool:
+        """Whether it takes these (batches, count, K) as operand k."""
+
+    def repacked(self, builder: Builder, lines: Sequence[View]) -> Sequence[View]:
+        """Copies that it takes. They may have a longer K, and zeros there."""
+
+    def launch(self, builder: Builder, gemm: Gemm) -> None: ...
+
+    def top_k_group(self, builder: Builder, candidates: int) -> int: ...
+
+
+def gemm_of(builder: Builder, epilogue: Epilogue, out: View, a: Side, b: Side) -> Gemm:
+    """`out[..., m, n]` from line m of `a` and line n of `b`. A term has a last axis of 1."""
+    length = a.codes.shape[-1]
+    shape = (*out.shape, max(length, 1))
+    views = [out.with_axis(out.ndim)]
+    for part, from_end in zip((a[0], b[0], *a[1:], *b[1:]), (1, 2, 1, 1, 2, 2), strict=True):
+        if len(views) <= B:
+            assert part is not None
+            view = part if length else host_view("zero", np.zeros((1, 1), part.dtype))
+        else:
+            view = by_value(builder, part) if part else UNUSED
+            view = view.broadcast_to((1,) * (2 - view.ndim) + view.shape)
+        views.append(view.with_axis(view.ndim - from_end))
+    return Gemm(epilogue, [view.broadcast_to(shape) for view in views], length)
+
+
+def launch(
+    builder: Builder,
+    file: str,
+    gemm: Gemm,
+    defines: Defines,
+    groups: int,
+    block: int,
+    *,
+    spare: View | None = None,
+    row_tasks: int = 1,
+    tensor_maps: tuple[TensorMap, ...] = (),
+    shared: int = 0,
+    dependent: bool = False,
+) -> None:
+    """Launch a kernel on a gemm that has one batch axis and is where kernels reach it."""
+    views, gather = gemm.views, gemm.gather
+    defines = {
+        **defines,
+        **signs_of(views[A], views[B]),
+        **{f"TYPE{k}": _type_of(view) for k, view in enumerate(views) if k not in (A, B)},
+        "EPILOGUE": gemm.epilogue,
+        "RUN": gemm.run,
+        "GATHERED": int(gather is not None),
+    }
+    strides = [Strides(*view.strides) for view in views]
+    values = [0 if view.constant is None else view.constant for view in views]
+    listing = (gather.lists.shape[-1], gather.run) if gather else (0, 0)
+    params = Params._make(
+        (strides, values, *gemm.shape, gemm.length % (1 << 32), *listing, row_tasks)
+    )
+    kernel = KernelSpec(
+        f"gemm/{file}", defines, 8, Params, block, shared, len(tensor_maps), dependent
+    )
+    operands = [*views, gather.lists if gather else spare]
+    builder.launch(kernel, groups, operands, params, (OUT,) if gather else (OUT, 7), tensor_maps)
+
+
+def _type_of(view: View) -> str:
+    if view.constant is None:
+        return type_name(view)
+    return "UNUSED" if view.dtype == UNUSED.dtype else "CONSTANT"  # No term is a uint32.

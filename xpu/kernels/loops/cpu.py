@@ -1,0 +1,94 @@
+"""How a CPU takes each loop: a few tasks for each core, which run plain loops in vector code."""
+
+from xpu.core.integers import cdiv, round_up
+from xpu.core.iteration import Operands
+from xpu.core.view import View
+from xpu.kernels.loops import layout
+from xpu.kernels.loops.layout import Body, Loop, Mode, mode_along, stepped_modes
+from xpu.runtime.program import Builder
+
+_TASKS_PER_CORE = 8
+_SMALLEST_TASK = 1 << 14  # elements; less is not worth waking a core for
+_CACHE_LINE = 64
+_PACK = 16  # elements in a scan's vector
+
+
+def _launch(
+    builder: Builder,
+    body: Body,
+    loop: Loop,
+    operands: Operands,
+    modes: list[Mode],
+    granule: int = 1,
+) -> None:
+    """Each task is a multiple of `granule` long."""
+    count = layout.count_of(loop, operands)
+    tasks = max(min(builder.info.units * _TASKS_PER_CORE, operands[0].size // _SMALLEST_TASK), 1)
+    batch = round_up(cdiv(count, tasks), granule)
+    sizes = {"groups": cdiv(count, batch), "block": 1, "capacity": layout.MAX_RANK, "batch": batch}
+    layout.launch(builder, body, loop, operands, modes, **sizes)
+
+
+def map_elements(builder: Builder, body: Body, operands: Operands) -> None:
+    modes = layout.with_table(body, operands, [*map(mode_along, operands)])
+    _launch(builder, body, Loop.MAP, operands, modes, _CACHE_LINE)
+
+
+def map_tuples(builder: Builder, body: Body, operands: Operands, runs: list[View]) -> None:
+    packed = all(view.is_contiguous for view in runs)
+    modes = [Mode.ADJACENT if view.constant is None else Mode.CONSTANT for view in operands]
+    _launch(builder, body.given(PACKED=int(packed)), Loop.ROWS, operands, modes, _CACHE_LINE)
+
+
+def fold_rows(builder: Builder, body: Body, operands: Operands) -> None:
+    modes = stepped_modes(operands)
+    modes[1:3] = map(mode_along, operands[1:3])
+    _launch(builder, body, Loop.ROWS, operands, modes)
+
+
+def fold_columns(builder: Builder, body: Body, operands: Operands) -> None:
+    modes = stepped_modes(operands)
+    for k in (1, 2):
+        top = operands[k].permuted(range(operands[k].ndim - 1))
+        modes[k] = Mode.DENSE if top.constant is None and top.is_contiguous else mode_along(top)
+    _launch(builder, body, Loop.COLUMNS, operands, modes, 256)
+
+
+def columns_per_unit(source: View) -> int:
+    return 8192
+
+
+def longest_held_row(builder: Builder, source: View, is_adjacent: bool) -> int:
+    """Its second reading comes from the cache."""
+    return 1 << 16 if is_adjacent else 16
+
+
+def hold_rows(builder: Builder, body: Body, operands: Operands) -> None:
+    modes = stepped_modes(operands)
+    modes[:2] = map(mode_along, operands[:2])
+    _launch(builder, body, Loop.ROWS, operands, modes)
+
+
+def longest_sum(builder: Builder, operands: Operands) -> int:
+    return 1024
+
+
+def sum_rows(builder: Builder, body: Body, operands: Operands) -> None:
+    body = body.given(LONGEST=longest_sum(builder, operands))
+    _launch(builder, body, Loop.ROWS, operands, [*map(mode_along, operands)])
+
+
+def each_row(builder: Builder, body: Body, operands: Operands) -> None:
+    _launch(builder, body, Loop.ROWS, operands, stepped_modes(operands))
+
+
+def scan_rows(builder: Builder, body: Body, operands: Operands, lies_across: bool) -> None:
+    *rows, length = operands[0].shape
+    along = length >= _PACK and not (lies_across and rows[-1] >= 4)
+    modes = [mode_along(view, -1 if along else -2) for view in operands]
+    body = body.given(ALONG=int(along), CHUNKS=1 if along and length < 4 * _PACK else 4)
+    _launch(builder, body, Loop.ROWS, operands, modes, 1 if along else _PACK)
+
+
+def has_float64(builder: Builder) -> bool:
+    return True

@@ -1,0 +1,96 @@
+"""One result for each index, from any number of inputs that broadcast to it."""
+
+from collections.abc import Iterator
+
+from xpu.core.iteration import Operands, blocks, coalesce
+from xpu.core.view import View
+from xpu.kernels.loops.layout import Body, Table, broadcast
+from xpu.kernels.loops.schedules import schedule
+from xpu.kernels.placement import UNUSED, by_value, is_reachable, streamed, uploaded
+from xpu.runtime.program import Builder
+
+TILE = (128, 32)  # along the input's inner axis, and along the result's
+_SHORTEST_TILED_AXIS = 16
+_CACHE_LINE = 64
+
+_COPY = Body("copy.c")
+
+
+def elementwise(builder: Builder, body: Body, result: View, *inputs: View) -> None:
+    if result.size:
+        sources = (by_value(builder, view) for view in inputs)
+        for piece in streamed(builder, coalesce(broadcast(result.shape, result, *sources)), {0}):
+            for operands in _tiled(coalesce(piece)):
+                schedule(builder).map_elements(builder, body, operands)
+
+
+def gather(
+    builder: Builder, body: Body, result: View, table: View, indices: View, *inputs: View
+) -> None:
+    """As `elementwise`, with `table[indices]` and the indices as the first two inputs.
+
+    The indices are int32 or int64, and count from the end if negative. One that is out of range
+    gives the nearest row.
+    """
+    for _ in range(1, table.ndim):
+        indices = indices.with_axis(indices.ndim)
+    table = uploaded(builder, table)
+    body = body._replace(table=Table(table.shape[0], table.strides[0]))
+    elementwise(builder, body, result, table.permuted(range(1, table.ndim)), indices, *inputs)
+
+
+def copy(builder: Builder, target: View, source: View) -> None:
+    """Copy bits between arrays whose elements have one size. The source broadcasts."""
+    source = source.broadcast_to(target.shape)
+    uploads = is_reachable(builder, target)
+    host, there = (source, target) if uploads else (target, source)
+    if (
+        source.unbroadcast().size > 1
+        and uploads != is_reachable(builder, source)
+        and _is_dense(there)
+    ):
+        builder.copy(host, there, uploads=uploads)
+        return
+    if target.itemsize == 8:  # Kernels move 32 bits at most, so these go as pairs.
+        target, source = map(_as_word_pairs, (target, source))
+    bits = f"uint{8 * target.itemsize}"
+    elementwise(builder, _COPY, target.retyped(bits), source.unbroadcast().retyped(bits))
+
+
+def fill_with_zeros(builder: Builder, target: View) -> None:
+    copy(builder, target, UNUSED.retyped(target.dtype))
+
+
+def _is_dense(view: View) -> bool:
+    return view.constant is None and view.permuted(view.axis_order()).is_contiguous
+
+
+def _as_word_pairs(view: View) -> View:
+    low_word_first = view.relaid(view.shape, view.strides, 4 if view.swapped else 0)
+    return low_word_first.retyped("uint32").with_axis(view.ndim, 2, -4 if view.swapped else 4)
+
+
+def _tiled(operands: Operands) -> Iterator[Operands]:
+    """Reorder the loop into tiles if an input lies across the result, as a transpose does.
+
+    Neighbouring threads then use the rest of each cache line before it is evicted.
+    """
+    shape, last = operands[0].shape, operands[0].ndim - 1
+    crossing = [
+        axis
+        for view in operands[1:]
+        for axis in range(last)
+        if abs(view.strides[-1]) > _CACHE_LINE
+        and abs(view.strides[axis]) == view.itemsize
+        and min(shape[axis], shape[last]) >= _SHORTEST_TILED_AXIS
+    ]
+    if not crossing:
+        yield operands
+        return
+    others = [d for d in range(last) if d != crossing[0]]
+    operands = [view.permuted([*others, crossing[0], last]) for view in operands]
+    rows = len(others)
+    for strip in blocks(operands, rows, TILE[0]):
+        for tiles in blocks(strip, rows + 2, TILE[1]):
+            order = [*range(rows + 1), rows + 2, rows + 1, rows + 3]
+            yield [view.permuted(order) for view in tiles]

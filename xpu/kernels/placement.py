@@ -1,0 +1,87 @@
+"""Bringing host memory to where kernels reach it, and results back."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from xpu.core import dtypes
+from xpu.core.iteration import Operands, pieces
+from xpu.core.symbols import apply
+from xpu.core.view import View, constant
+from xpu.runtime.program import Builder
+
+_SHARERS = 8  # Operands whose host memory overlaps become one buffer, so each may have this part.
+
+UNUSED = constant(0, "uint32")
+ZERO = constant(0, "int32")
+
+
+def is_reachable(builder: Builder, view: View) -> bool:
+    """Whether kernels can use a view where it is."""
+    if view.constant is not None or not view.on_host:
+        return True
+    if not builder.shares_host_memory or view.swapped or not view.is_aligned(view.itemsize):
+        return False
+    low, high = view.reach()
+    return high - low <= builder.info.max_allocation // _SHARERS
+
+
+def uploaded(builder: Builder, view: View) -> View:
+    """An input where kernels reach it."""
+    if is_reachable(builder, view):
+        return view
+    builder.copy(host := view.unbroadcast(), there := _twin(builder, host), uploads=True)
+    return there.broadcast_to(view.shape)
+
+
+def _twin(builder: Builder, view: View) -> View:
+    return builder.temporary(view.shape, view.dtype, view.axis_order())
+
+
+@contextmanager
+def staged(builder: Builder, views: Sequence[View], written: Collection[int]) -> Iterator[Operands]:
+    """The views where kernels reach them. One that has to move is read or written, not both."""
+    placed, results = list(views), []
+    for k, view in enumerate(views):
+        if k not in written:
+            placed[k] = uploaded(builder, view)
+        elif not is_reachable(builder, view):
+            results.append((host := view.unbroadcast(), there := _twin(builder, host)))
+            placed[k] = there.broadcast_to(view.shape)
+    yield placed
+    for host, there in results:
+        builder.copy(host, there, uploads=False)
+
+
+def streamed(
+    builder: Builder, operands: Operands, written: Collection[int], *, keep_last: bool = False
+) -> Iterator[Operands]:
+    """A loop's operands in staged pieces that one launch takes, so they may exceed the device."""
+    limit = builder.max_elements
+    if moving := sum(view.itemsize for view in operands if not is_reachable(builder, view)):
+        limit = min(limit, builder.block_bytes // (2 * moving))
+    for index, piece in enumerate(pieces(operands, limit, keep_last=keep_last)):
+        if index:
+            builder.checkpoint()
+        with staged(builder, piece, written) as placed:
+            yield placed
+
+
+def by_value(builder: Builder, view: View) -> View:
+    """A single host element as a constant, so that a GPU's call neither uploads nor waits."""
+    if view.constant is not None or not view.on_host or view.size != 1:
+        return view
+    if view.buffer.owner is not None:  # a list or a NumPy scalar, which cannot change
+        bits = int(view.raw().item())
+    elif view.buffer.value is not None and not builder.shares_host_memory:
+        bits, builder.reads_values = view.buffer.value, True
+    else:
+        return view
+    word = constant(apply(_word, bits, view.dtype), view.dtype)
+    return word.broadcast_to(view.shape)
+
+
+def _word(bits: int, dtype: str) -> int:
+    element = np.array(bits, f"u{dtypes.SIZES[dtype]}").view(dtypes.to_numpy(dtype))
+    return dtypes.to_word(element[()])

@@ -1,0 +1,74 @@
+"""search: the corpus in blocks, each of which brings the results so far up to date."""
+
+from xpu.core.dtypes import float_word
+from xpu.core.iteration import cuts
+from xpu.core.view import View, constant
+from xpu.kernels.dots import dot_vectors
+from xpu.kernels.gemm import blocks, top_k
+from xpu.kernels.gemm.problem import B, Epilogue, Gemm, M, Side, gemm_of
+from xpu.kernels.loops.elementwise import copy, elementwise
+from xpu.kernels.loops.layout import Body
+from xpu.kernels.placement import UNUSED, ZERO, is_reachable, uploaded
+from xpu.kernels.quantize import quantized_rows
+from xpu.reference.gemm_signatures import Rows, Search
+from xpu.runtime.program import Builder
+
+_ONE = constant(float_word(1.0), "float32")
+_EPILOGUES = {
+    "int32": (Epilogue.SUMS, Epilogue.WHOLE_DISTANCE),
+    "float32": (Epilogue.SCALED, Epilogue.DISTANCE),
+}
+
+
+def search(builder: Builder, scores: View, indices: View, job: Search) -> None:
+    if not scores.size:
+        return
+    k, results = scores.shape[1], (scores, indices)
+    best = [v if is_reachable(builder, v) else builder.temporary(v.shape, v.dtype) for v in results]
+    whole = _gemm(builder, job, Side(job.queries.values), Side(job.corpus.values))
+    block, batch = top_k.block_sizes(builder, whole, k)
+    block = min(block, blocks.most_lines(builder, whole, B))
+    # The corpus is the outer loop, so that one on the host crosses to the device only once.
+    for first_row, count in cuts(job.corpus.values.shape[0], block):
+        corpus = _side(builder, job, _sliced(job.corpus, first_row, count))
+        for first, count in cuts(
+            job.queries.values.shape[0], blocks.lines_in_block(builder, whole)
+        ):
+            queries = _side(
+                builder, job, quantized_rows(builder, _sliced(job.queries, first, count))
+            )
+            with blocks.placed(builder, _gemm(builder, job, queries, corpus)) as gemm:
+                for start, extent in cuts(count, batch):
+                    mine = (view.narrowed(0, first + start, extent) for view in best)
+                    top_k.merge(builder, gemm.narrowed(M, start, extent), first_row, *mine)
+                    builder.checkpoint()
+    for result, found in zip(results, best, strict=True):
+        if found is not result:
+            copy(builder, result, found)
+
+
+def _sliced(rows: Rows, first: int, count: int) -> Rows:
+    scale = rows.scale
+    if scale and scale.shape[0] > 1:
+        scale = scale.narrowed(0, first, count)
+    return Rows(rows.values.narrowed(0, first, count), scale)
+
+
+def _gemm(builder: Builder, job: Search, queries: Side, corpus: Side) -> Gemm:
+    nowhere = UNUSED.broadcast_to((1, queries.codes.shape[0], corpus.codes.shape[0]))
+    return gemm_of(builder, _EPILOGUES[job.dtype][job.metric == "l2"], nowhere, queries, corpus)
+
+
+def _side(builder: Builder, job: Search, rows: Rows) -> Side:
+    """Rows with the terms that the metric needs."""
+    if job.metric == "dot":
+        return Side(*rows)
+    codes = uploaded(builder, rows.values)  # They are read twice.
+    squares = builder.temporary((codes.shape[0], 1), "int32")
+    dot_vectors(builder, squares.permuted([0]), codes, codes, ZERO)
+    if job.dtype == "int32":
+        return Side(codes, None, squares)
+    is_cosine, terms = job.metric == "cosine", squares.retyped("float32")
+    body = Body("row_length.c", {"INVERSE": int(is_cosine)})
+    elementwise(builder, body, terms, squares, rows.scale or _ONE)
+    return Side(codes, terms) if is_cosine else Side(codes, rows.scale, terms)

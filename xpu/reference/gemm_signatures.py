@@ -1,0 +1,178 @@
+"""What matmul, linear and search accept. An op and its reference both start here."""
+
+from typing import Any, NamedTuple
+
+from xpu.core import arguments, dtypes
+from xpu.core.quant_params import read_params, read_zero_point
+from xpu.core.quantized import Quantized
+from xpu.core.view import Shape, View
+
+MAX_K = 2048
+MAX_DIMENSIONS = 32768  # so that a squared distance fits int32
+METRICS = ("dot", "cosine", "l2")
+
+
+class Factor(NamedTuple):
+    """Lines along the last axis, and the zero point of each with a last axis of 1."""
+
+    lines: View
+    zero_point: View | None
+
+
+class Rows(NamedTuple):
+    """Codes with the scale of each row, bare codes, or floats that have yet to be quantized."""
+
+    values: View
+    scale: View | None = None
+
+
+def matmul(
+    a: Any, b: Any, a_zero_point: Any, b_zero_point: Any
+) -> tuple[Factor, Factor, Shape, Shape]:
+    """a as (..., M, K), b as (..., N, K), the result's shape, and the axes that vectors drop."""
+    first, second = _matrix("a", a), _matrix("b", b)
+    rows = first if first.ndim > 1 else first.with_axis(0)
+    columns = _transposed(second) if second.ndim > 1 else second.with_axis(0)
+    if rows.shape[-1] != columns.shape[-1]:
+        raise ValueError(
+            f"a has shape {first.shape} and b has {second.shape}, so a's rows have "
+            f"{rows.shape[-1]} elements and b's columns {columns.shape[-1]}; make them equal "
+            "(for a b that is stored as (N, K), pass b.T)"
+        )
+    batch = arguments.broadcast({"a's batch": rows.shape[:-2], "b's batch": columns.shape[:-2]})
+    m, n = rows.shape[-2], columns.shape[-2]
+    of_rows = _zero_point("a_zero_point", a_zero_point, rows.dtype, (*batch, m, 1))
+    of_columns = _zero_point("b_zero_point", b_zero_point, columns.dtype, (*batch, 1, n))
+    dropped = tuple(len(batch) + d for d, view in enumerate((first, second)) if view.ndim == 1)
+    shape = tuple(extent for d, extent in enumerate((*batch, m, n)) if d not in dropped)
+    factors = Factor(rows, of_rows), Factor(columns, of_columns and _transposed(of_columns))
+    return *factors, shape, dropped
+
+
+def _matrix(name: str, value: Any) -> View:
+    if isinstance(value, Quantized):
+        raise TypeError(f"{name} is a Quantized; pass {name}.values, or use xpu.linear")
+    view = arguments.typed(name, value, dtypes.CODES)
+    if not view.ndim:
+        raise ValueError(f"{name} is 0-d; give it one axis or more")
+    return view
+
+
+def _transposed(view: View) -> View:
+    return view.permuted((*range(view.ndim - 2), view.ndim - 1, view.ndim - 2))
+
+
+def _zero_point(name: str, value: Any, codes: str, shape: Shape) -> View | None:
+    view = read_zero_point(name, value, codes)
+    if view.constant == 0:
+        return None
+    if view.size == 1:
+        return view.relaid((1, 1), (0, 0))
+    pairs = zip(reversed(view.shape), reversed(shape), strict=False)
+    if view.ndim > len(shape) or any(given not in (1, full) for given, full in pairs):
+        raise ValueError(
+            f"{name} has shape {view.shape}; pass a scalar, or an array that broadcasts to {shape}"
+        )
+    return view if view.ndim > 1 else view.with_axis(0)
+
+
+def _symmetric(name: str, value: Quantized) -> Rows:
+    codes = arguments.typed(f"{name}.values", value.values, dtypes.CODES)
+    remedy = f"make it with xpu.quantize_dynamic({name}), which gives one scale for each row"
+    if not codes.ndim:
+        raise ValueError(f"{name} is 0-d; give it one axis or more")
+    parts = value.scale, value.zero_point, None, value.block_size
+    params = read_params(name, codes.shape, codes.dtype, *parts)
+    if params.shifted:
+        raise ValueError(f"{name} has a zero point, but must be symmetric; {remedy}")
+    if params.scale.shape[-1] != 1:
+        raise ValueError(f"{name} has scales for columns or blocks; {remedy}")
+    return Rows(codes, params.scale)
+
+
+def _activations(name: str, value: Any) -> Rows:
+    if isinstance(value, Quantized):
+        return _symmetric(name, value)
+    view = arguments.floats(name, value)
+    if not view.ndim:
+        raise ValueError(f"{name} is 0-d; give it one axis or more")
+    return Rows(view)
+
+
+def linear(x: Any, weight: Any, bias: Any, dtype: Any) -> tuple[Rows, Rows, View | None, str]:
+    if not isinstance(weight, Quantized):
+        raise TypeError(
+            f"weight must be a Quantized, not {type(weight).__name__}; "
+            "make it once with xpu.quantize_dynamic(weight)"
+        )
+    inputs, weights = _activations("x", x), _symmetric("weight", weight)
+    shape = weights.values.shape
+    if len(shape) != 2 or inputs.values.shape[-1] != shape[1]:
+        raise ValueError(
+            f"x has shape {inputs.values.shape} and weight has {shape}; "
+            "give weight the shape (N, K), where K is the last extent of x"
+        )
+    addend = None if bias is None else arguments.floats("bias", bias)
+    if addend and addend.shape != shape[:1]:
+        raise ValueError(f"bias has shape {addend.shape}; give it weight's rows, {shape[:1]}")
+    if dtype is None:
+        dtype = inputs.values.dtype if inputs.values.itemsize == 2 else "float32"
+    return inputs, weights, addend, dtypes.named(dtype, ("float32", "float16", "bfloat16"))
+
+
+class Search(NamedTuple):
+    queries: Rows  # (Q, D)
+    corpus: Rows
+    metric: str
+    shape: Shape  # of each result
+    dtype: str  # of the scores
+
+
+def search(queries: Any, corpus: Any, k: Any, metric: Any) -> Search:
+    if not isinstance(metric, str) or metric not in METRICS:
+        error = ValueError if isinstance(metric, str) else TypeError
+        raise error(f"metric must be 'dot', 'cosine' or 'l2', not {metric!r}")
+    if not 1 <= (k := arguments.integer("k", k)) <= MAX_K:
+        raise ValueError(f"k is {k}; keep it from 1 to {MAX_K}")
+    rows = _corpus(corpus)
+    asked = _activations("queries", queries) if rows.scale else _bare_queries(queries)
+    shape = asked.values.shape
+    if rows.values.ndim != 2 or len(shape) not in (1, 2) or shape[-1] != rows.values.shape[1]:
+        raise ValueError(
+            f"queries has shape {shape} and corpus has {rows.values.shape}; give corpus the "
+            "shape (N, D), and queries (Q, D) or (D,) with the same D"
+        )
+    if shape[-1] > MAX_DIMENSIONS:
+        raise ValueError(f"corpus has {shape[-1]} dimensions; keep them to {MAX_DIMENSIONS}")
+    if metric == "l2" and not rows.scale and asked.values.dtype != rows.values.dtype:
+        raise TypeError(
+            f"queries is {asked.values.dtype} and corpus is {rows.values.dtype}, but a distance "
+            "needs codes of one kind; cast the queries"
+        )
+    if len(shape) == 1:
+        asked = Rows(*(view and view.with_axis(0) for view in asked))  # type: ignore[arg-type]
+    dtype = "float32" if rows.scale or metric == "cosine" else "int32"
+    return Search(asked, rows, metric, (*shape[:-1], min(k, rows.values.shape[0])), dtype)
+
+
+def _corpus(corpus: Any) -> Rows:
+    if isinstance(corpus, Quantized):
+        return _symmetric("corpus", corpus)
+    view = arguments.typed("corpus", corpus, (*dtypes.CODES, *dtypes.FLOATS))
+    if view.dtype in dtypes.FLOATS:
+        raise TypeError(
+            f"corpus is {view.dtype}, and quantizing it loses precision, so that step is yours; "
+            "pass xpu.quantize_dynamic(corpus)"
+        )
+    return Rows(view)
+
+
+def _bare_queries(queries: Any) -> Rows:
+    allowed = (*dtypes.CODES, *dtypes.FLOATS)
+    view = None if isinstance(queries, Quantized) else arguments.typed("queries", queries, allowed)
+    if view is None or view.dtype in dtypes.FLOATS:
+        raise TypeError(
+            "corpus is plain 8-bit codes, so queries must be too; quantize them as the corpus "
+            "was, with xpu.quantize(queries, scale), or pass the corpus as a Quantized"
+        )
+    return Rows(view)

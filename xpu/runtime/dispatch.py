@@ -1,0 +1,142 @@
+"""Which architecture has which feature, and which kernel variant each op gets from them."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Architecture(NamedTuple):
+    """Features of every architecture whose whole name matches. A name may match several rows."""
+
+    pattern: str
+    features: tuple[str, ...]
+
+
+ARCHITECTURES = (
+    Architecture(r"sm_\d{2,3}", ("cvt", "fp64", "lookback")),
+    Architecture(r"sm_(6[1-9]|[7-9]\d|\d{3})", ("dp4a",)),
+    Architecture(r"sm_(7[5-9]|[89]\d|\d{3})", ("mma",)),
+    Architecture(r"sm_90", ("wgmma",)),
+    Architecture(r"gfx([89]|1[012])[0-9a-f]{2}", ("cvt", "fp64", "lookback")),
+    Architecture(r"gfx(90[68a]|94[012]|950|101[12]|103\d)", ("sdot4",)),
+    Architecture(r"gfx1[12][0-9a-f]{2}", ("sudot4",)),
+)
+
+# How vendors name architectures, those without a row included.
+TARGET = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
+
+# Names that XPU_DISABLE takes. Those that no row above gives come from a device's driver.
+FEATURES = frozenset(
+    {"simd", "zerocopy", "fp64", "vnni", "avx2"}.union(*(row.features for row in ARCHITECTURES))
+)
+
+FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic", "dot", "dot2add", "cumsum", "linear")
+OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray", "matmul", "search")
+GEMM_OPS = ("matmul", "linear", "search")
+_CVT_OPS = tuple(op for op in FLOAT_OPS if op not in GEMM_OPS)
+_DOT4_OPS = ("dot_acc", *GEMM_OPS)
+
+
+class Family(Enum):
+    """Kernels that one planner serves."""
+
+    HOPPER = auto()
+    GPU = auto()
+    CPU = auto()
+
+
+class Variant(NamedTuple):
+    name: str
+    ops: tuple[str, ...]
+    needs: frozenset[str]
+    defines: Mapping[str, int | str]
+    family: Family = Family.GPU
+    # Multiply-adds that the slowest such multiprocessor or core does in a fraction of a second. No
+    # launch gets more: a GPU that drives a display is reset after 2 s, and Ctrl-C should be prompt.
+    macs_per_unit: int = 1 << 31
+
+
+def _needing(
+    feature: str,
+    ops: tuple[str, ...],
+    log2_macs: int = 31,
+    family: Family = Family.GPU,
+    **defines: int | str,
+) -> Variant:
+    return Variant(feature, ops, frozenset({feature}), defines, family, 1 << log2_macs)
+
+
+# An op gets the first row that lists it and whose needs the device meets.
+VARIANTS = (
+    _needing("wgmma", GEMM_OPS, 39, Family.HOPPER),
+    _needing("mma", GEMM_OPS, 37, MMA=1),
+    _needing("vnni", GEMM_OPS, 35, Family.CPU, VNNI=1),
+    _needing("avx2", GEMM_OPS, 33, Family.CPU, AVX2=1),
+    _needing("dp4a", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_DP4A"),
+    _needing("sdot4", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_SDOT4"),
+    _needing("sudot4", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_SUDOT4"),
+    _needing("lookback", ("cumsum",), XPU_IMPL_CVT=1),
+    _needing("cvt", _CVT_OPS, XPU_IMPL_CVT=1),
+    _needing("simd", OPS, 31, Family.CPU, SIMD=1),
+    Variant("scalar", OPS, frozenset(), {}),
+)
+
+_SCALAR_DEFINES: Mapping[str, int | str] = {
+    "XPU_DOT4": "XPU_DOT4_SCALAR",
+    "XPU_IMPL_CVT": 0,
+    "SIMD": 0,
+}
+
+
+def max_elements(units: int) -> int:
+    """For one launch of a loop: as `macs_per_unit`, and few enough for a 32-bit index."""
+    return min(units << 23, 1 << 30)
+
+
+def features_of(arch: str) -> frozenset[str]:
+    """The features that an architecture's name implies; none for a name that is not known."""
+    rows = (row for row in ARCHITECTURES if re.fullmatch(row.pattern, arch))
+    return frozenset(feature for row in rows for feature in row.features)
+
+
+def disabled_features() -> frozenset[str]:
+    names = frozenset(os.environ.get("XPU_DISABLE", "").lower().replace(",", " ").split())
+    if unknown := names - FEATURES:
+        raise ValueError(
+            f"XPU_DISABLE names {', '.join(sorted(unknown))}, which xpu does not know; "
+            f"choose from {', '.join(sorted(FEATURES))}"
+        )
+    return names | {"vnni", "avx2"} if "simd" in names else names
+
+
+@functools.cache
+def variant(op: str, features: frozenset[str]) -> Variant:
+    return next(row for row in VARIANTS if op in row.ops and row.needs <= features)
+
+
+def ladder(op: str, features: frozenset[str]) -> Iterator[frozenset[str]]:
+    """Features that select each variant of an op in turn, best first.
+
+    Where the scalar variant takes masking to reach, every feature is masked with it.
+    """
+    yield features
+    while needs := variant(op, features).needs:
+        features -= needs
+        yield features if variant(op, features).needs else frozenset()
+
+
+def defines(op: str, features: frozenset[str]) -> dict[str, int | str]:
+    """How the choice for an op reaches its loops. Those of a gemm convert, and take dots."""
+    result = {**_SCALAR_DEFINES, "HAS_FLOAT64": int("fp64" in features)}
+    for part in ("quantize", "dot_acc") if op in GEMM_OPS else (op,):
+        result.update(variant(part, features).defines)
+    return result
+
+
+def header_defines(features: frozenset[str]) -> dict[str, int | str]:
+    """The choices that xpu.h takes, for a kernel that belongs to no single op."""
+    chosen = defines("linear", features)
+    return {name: value for name, value in chosen.items() if name.startswith("XPU_")}

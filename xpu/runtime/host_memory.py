@@ -1,0 +1,80 @@
+"""Host memory for results and arenas.
+
+malloc maps a large block afresh each time, and the system then zeroes every page at its first use.
+That takes a third of the time of a whole `quantize`, so the memory of the results that were dropped
+last is used again.
+"""
+
+import math
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu.core import dtypes
+from xpu.core.arrays import Allocator
+from xpu.core.view import Shape
+
+SMALLEST = 8 << 20
+LARGEST = 128 << 20
+KEPT_BLOCKS = 2
+
+# A collection may return a block at any moment, in any thread: only atomic steps touch this.
+_idle: deque[NDArray[np.uint8]] = deque(maxlen=KEPT_BLOCKS)
+
+
+class _Tenant:
+    """The base of an array, and so of every view of it. It dies with the last of them."""
+
+    def __init__(self, block: NDArray[np.uint8]) -> None:
+        self.__array_interface__ = block.__array_interface__
+        self._block = block
+        weakref.finalize(self, _idle.append, block).atexit = False
+
+
+def _recycled(size: int) -> NDArray[np.uint8]:
+    """Uninitialised memory of a size between SMALLEST and LARGEST."""
+    for _ in range(KEPT_BLOCKS):
+        try:
+            block = _idle.popleft()
+        except IndexError:
+            break
+        if block.size == size:
+            return np.asarray(_Tenant(block))
+        _idle.append(block)
+    return np.asarray(_Tenant(np.empty(size, np.uint8)))
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def allocator(dtype: str, order: Shape) -> Allocator:
+    """For NumPy arrays with their axes in `order`, outermost first."""
+    element, back = dtypes.to_numpy(dtype), tuple(np.argsort(order))
+
+    def row_major(shape: Shape, strides: Shape) -> NDArray[Any]:
+        if SMALLEST <= (size := math.prod(shape) * element.itemsize) <= LARGEST:
+            return _recycled(size).view(element).reshape(shape)
+        return np.empty(shape, element)
+
+    def permuted(shape: Shape, strides: Shape) -> NDArray[Any]:
+        return row_major(tuple(shape[axis] for axis in order), strides).transpose(back)
+
+    return Allocator(row_major if list(order) == sorted(order) else permuted, address_of, True)
+
+
+def _cache_lines(shape: Shape, strides: Shape) -> NDArray[Any]:
+    return _bytes((shape[0] + _CACHE_LINE,), strides)  # type: ignore[no-any-return]
+
+
+_CACHE_LINE, _bytes = 64, allocator("uint8", (0,)).allocate
+ARENA = Allocator(
+    _cache_lines, lambda block: -(-address_of(block) // _CACHE_LINE) * _CACHE_LINE, True
+)
+
+
+def release() -> None:
+    _idle.clear()

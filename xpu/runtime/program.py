@@ -1,0 +1,166 @@
+"""A program: commands, and an arena for their temporaries. Planners write one through a Builder.
+
+Commands name memory by slot, and each run gives the slots their addresses. Slot 0 is the address 0.
+Then come the caller's arrays and the results, and last the blocks of the arena.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from xpu.backends.base import Function, Launch, Shape3, TensorMap
+from xpu.core import dtypes
+from xpu.core.symbols import apply
+from xpu.core.view import Buffer, Shape, View, dense_view
+from xpu.runtime import arena, dispatch
+from xpu.runtime.device import Device
+from xpu.runtime.spec import KernelSpec, flattened
+
+BLOCK_BYTES = 256 << 20  # the most that a planner puts into one temporary, where it has a choice
+
+Pointers = tuple[tuple[int, int], ...]
+
+
+class Copy(NamedTuple):
+    """Between host memory in any layout, and device memory where the same axes are dense."""
+
+    pointers: Pointers  # the host's, and the device's
+    shape: Shape
+    strides: Shape  # on the host
+    dtype: str
+    swapped: bool
+    uploads: bool
+
+
+class Evaluate(NamedTuple):
+    """The work of the device `numpy`: a function of its operands' addresses."""
+
+    pointers: Pointers
+    function: Callable[[list[int]], None]
+
+
+class Program(NamedTuple):
+    steps: tuple[tuple[Launch, ...] | Copy | Evaluate, ...]  # Launches come in runs.
+    arena: tuple[int, ...]  # the size of each block
+    literals: Any  # keeps alive the host memory that commands name by its address
+
+
+class Builder:
+    """Takes the commands of a program, op after op. It touches the device only to load kernels."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.shares_host_memory = device, device._shares_host_memory
+        self.used: set[Buffer] = set()
+        self.written: set[Buffer] = set()
+        self.reads_values = False  # whether a host array's element is passed as an argument
+        self._commands: list[tuple[Any, Sequence[View | None]]] = []
+        self._sizes: dict[Buffer, int] = {}  # of the temporaries
+        if device._context is not None:
+            self.context, self.info = device._driven, device._driven.driver.info
+            self.block_bytes = min(BLOCK_BYTES, self.info.max_allocation, self.info.memory // 16)
+            self.max_elements = dispatch.max_elements(self.info.units)
+
+    def begin(self, op: str) -> None:
+        self.variant = dispatch.variant(op, self.device.features)
+        self._defines = dispatch.defines(op, self.device.features)
+
+    @property
+    def max_macs(self) -> int:
+        """For one launch of a gemm."""
+        return self.info.units * self.variant.macs_per_unit
+
+    def temporary(self, shape: Shape, dtype: str, order: Shape | None = None) -> View:
+        """Memory that lasts from the first command that uses it to the last."""
+        return self.adopt(dense_view(Buffer(0), shape, dtype, order))
+
+    def adopt(self, view: View) -> View:
+        """Make a temporary of the buffer that a dense view covers."""
+        view.buffer.on_host = self.shares_host_memory
+        self._sizes[view.buffer] = math.prod(view.shape) * dtypes.SIZES[view.dtype]
+        return view
+
+    def launch(
+        self,
+        kernel: KernelSpec,
+        groups: int,
+        operands: Sequence[View | None],
+        params: tuple[Any, ...],
+        written: Collection[int] = (0,),
+        tensor_maps: tuple[TensorMap, ...] = (),
+    ) -> None:
+        """Each operand gives a pointer to its first element. That of a constant is null."""
+        kernel = replace(kernel, defines={**self._defines, **kernel.defines})
+        values = apply(kernel.packing.pack, *flattened(params))
+        geometry = (groups, 1, 1), (kernel.block, 1, 1)
+        self.call(self.context.function(kernel), *geometry, operands, values, written, tensor_maps)
+
+    def call(
+        self,
+        function: Function,
+        grid: Shape3,
+        block: Shape3,
+        operands: Sequence[View | None],
+        values: bytes,
+        written: Collection[int],
+        tensor_maps: tuple[TensorMap, ...] = (),
+    ) -> None:
+        views = [view if view and view.constant is None else None for view in operands]
+        extents = ()
+        if not self.context.driver.has_pointers:
+            reaches = [view.reach() if view else (0, 0) for view in views]
+            extents = tuple((*reach, k in written) for k, reach in enumerate(reaches))  # type: ignore[assignment]
+        self._add(Launch(function, grid, block, (), values, tensor_maps, extents), views, written)
+
+    def copy(self, host: View, dense: View, *, uploads: bool) -> None:
+        """The views have one shape, and `dense` has no gaps."""
+        host = host.permuted(dense.axis_order())
+        command = Copy((), host.shape, host.strides, host.dtype, host.swapped, uploads)
+        self._add(command, [host, dense], [int(uploads)])
+
+    def evaluate(
+        self, function: Callable[[list[int]], None], views: list[View], written: Collection[int]
+    ) -> None:
+        self._add(Evaluate((), function), views, written)
+
+    def checkpoint(self) -> None:
+        """End a run of launches. Between runs on a CPU, Ctrl-C is seen."""
+        if self.shares_host_memory:
+            self._add(None, [], ())
+
+    def _add(self, command: Any, views: Sequence[View | None], written: Collection[int]) -> None:
+        self._commands.append((command, views))
+        self.used.update(view.buffer for view in views if view)
+        self.written.update(view.buffer for k, view in enumerate(views) if view and k in written)
+
+    def __len__(self) -> int:
+        return len(self._commands)
+
+    def finish(self, arrays: Sequence[Buffer]) -> Program:
+        """`arrays` get the slots from 1 on."""
+        uses = [[view.buffer for view in views if view] for _, views in self._commands]
+        limit = self.info.max_allocation if self.device._context else math.inf
+        places, blocks = arena.assign(uses, self._sizes, limit)
+        starts = {buffer: (slot, 0) for slot, buffer in enumerate(arrays, 1)}
+        starts |= {buffer: (1 + len(arrays) + block, at) for buffer, (block, at) in places.items()}
+        literals = [buffer for buffer in self.used if buffer not in starts]
+        starts |= {buffer: (0, buffer.address) for buffer in literals}
+
+        def pointer(view: View | None) -> tuple[int, int]:
+            slot, start = starts[view.buffer] if view else (0, 0)
+            return slot, start + (view.offset if view else 0)
+
+        commands = (
+            command and command._replace(pointers=tuple(map(pointer, views)))
+            for command, views in self._commands
+        )
+        return Program(tuple(_steps(commands)), blocks, literals)
+
+
+def _steps(commands: Iterator[Any]) -> Iterator[Any]:
+    for is_launch, run in itertools.groupby(commands, lambda each: isinstance(each, Launch)):
+        present = tuple(filter(None, run))
+        yield from [present] if is_launch else present

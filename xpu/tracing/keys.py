@@ -1,0 +1,156 @@
+"""A call's arguments as cache keys.
+
+The exact key has every shape and scalar. The general key leaves out an op's row counts and scalars,
+which are the variables of its plan.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xpu.core import arrays
+from xpu.core.quantized import Quantized
+from xpu.core.view import Shape
+from xpu.runtime.device import Device
+from xpu.tracing.trace import Trace, mapped, parts_of
+
+Arguments = dict[int | str, Any]  # by position, and then by name
+
+
+class Uncacheable(Exception):
+    """An op got a list, whose values are not worth keeping as a key."""
+
+
+# For each type of argument: one of these, or its adapter's `describe`.
+_PLAIN, _INT, _FLOAT, _NUMPY_SCALAR, _QUANTIZED, _DEVICE, _SEQUENCE, _DICT = range(8)
+_SCALARS = (_INT, _FLOAT, _NUMPY_SCALAR)
+_roles: dict[type, Any] = {}
+_ROLES_BY_BASE = (
+    (bool | str | bytes, _PLAIN),
+    (np.generic, _NUMPY_SCALAR),
+    (int, _INT),
+    (float, _FLOAT),
+    (Quantized, _QUANTIZED),
+    (Device, _DEVICE),
+    (tuple | list, _SEQUENCE),
+    (dict, _DICT),
+)
+
+
+def _role(value: Any) -> Any:
+    role: Any = next((role for base, role in _ROLES_BY_BASE if isinstance(value, base)), None)
+    if role is None:
+        adapter = arrays.adapter_of(value)
+        role = adapter.describe if adapter else _PLAIN
+    return _roles.setdefault(type(value), role)
+
+
+def describe(
+    values: Iterable[Any], found: list[Any], addresses: list[int], nested: bool
+) -> tuple[Any, ...]:
+    """The exact key, with a part for each value. It adds their arrays to the two lists."""
+    key: list[Any] = []
+    for value in values:
+        if value is None:
+            key.append(None)
+            continue
+        if (role := _roles.get(kind := type(value))) is None:
+            role = _role(value)
+        if type(role) is not int:
+            part, address = role(value)
+            found.append(value)
+            addresses.append(address)
+        elif role <= _INT:
+            part = kind, value
+        elif role == _FLOAT:  # Comparing cannot tell NaNs or zeros apart.
+            part = kind, value if value and value == value else repr(value)
+        elif role == _QUANTIZED:
+            parts = value.values, value.scale, value.zero_point, value.block_size
+            part = describe(parts, found, addresses, nested)
+        elif role == _NUMPY_SCALAR:
+            part = value.dtype, value.tobytes()
+        elif role == _DEVICE:
+            part = value._key
+        elif not nested:
+            raise Uncacheable
+        elif role == _SEQUENCE:
+            part = kind, describe(value, found, addresses, nested)
+        else:
+            part = kind, tuple(value), describe(value.values(), found, addresses, nested)
+        key.append(part)
+    return tuple(key)
+
+
+def generalize(value: Any, part: Any, has_rows: bool, variables: list[Any]) -> Any:
+    """An op's argument's part of the general key. What it leaves out is added to `variables`."""
+    role = _roles.get(type(value), _PLAIN)
+    if role == _QUANTIZED:
+        pairs = zip(parts_of(value), part, strict=True)
+        return tuple([generalize(each, its, has_rows, variables) for each, its in pairs])
+    if role in _SCALARS:
+        variables.append(value)
+        return part[0]
+    if type(role) is int:
+        return part
+    shape, strides = part[:2]
+    if part[2] and math.prod(shape) == 1:
+        variables.append(_bits_of(value))
+    elif has_rows:
+        rows = shape[:-1] or shape
+        variables += [extent for extent in rows if extent > 1]
+        pattern = *[None if extent > 1 else extent for extent in rows], *shape[len(rows) :]
+        return (
+            pattern,
+            _open_strides(shape, strides) if len(shape) > 2 else strides,
+            part[2],
+            part[3],
+        )
+    return part
+
+
+def _bits_of(array: Any) -> int:
+    return int(arrays.read("an array of one element", array).raw().item())
+
+
+def _open_strides(shape: Shape, strides: Shape) -> tuple[int | None, ...]:
+    """None for an outer axis that steps over just the axis inside it."""
+    result: list[int | None] = list(strides)
+    step = strides[-2] * shape[-2]
+    for axis in reversed(range(len(shape) - 2)):
+        if shape[axis] == 1 or strides[axis] == step:
+            result[axis] = None
+        step = (step if result[axis] is None else strides[axis]) * shape[axis]
+    return tuple(result)
+
+
+def stand_ins(
+    trace: Trace, given: Arguments, parts: Sequence[Any] | None, variables: Sequence[Any]
+) -> Arguments:
+    """The arguments for tracing. With the general key's parts, they have its variables' symbols."""
+    symbols = map(trace.scope.variable, variables)
+
+    def plain(value: Any) -> Any:
+        return value if type(_roles.get(type(value), _PLAIN)) is int else trace.input(value)
+
+    def opened(value: Any, general: Any) -> Any:
+        role = _roles.get(type(value), _PLAIN)
+        if role == _QUANTIZED:
+            return Quantized._trusted(*map(opened, parts_of(value), general))
+        if type(role) is int:
+            return next(symbols) if role in _SCALARS else value
+        if general[2] and None not in general[0] and math.prod(general[0]) == 1:
+            return trace.input(value, bits=next(symbols))
+        shape = tuple(next(symbols) if extent is None else extent for extent in general[0])
+        return trace.input(value, shape, [stride is None for stride in general[1]])
+
+    values = given.values()
+    made = mapped(plain, [*values]) if parts is None else map(opened, values, parts)
+    return dict(zip(given, made, strict=True))
+
+
+def label(name: int | str) -> str:
+    return name if isinstance(name, str) else f"argument {name + 1}"
