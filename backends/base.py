@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ HostBytes: TypeAlias = NDArray[np.uint8]
 Function: TypeAlias = Any
 Event: TypeAlias = Any
 Shape3: TypeAlias = tuple[int, int, int]
-Executor: TypeAlias = Callable[[list[int], int], None]  # takes each slot's address, and a stream
+Step: TypeAlias = Callable[[list[int], int], None]  # takes each slot's address, and a stream
 
 POINTER = 0  # in a Signature, in place of a size
 
@@ -125,12 +126,12 @@ class Driver(ABC):
         return None
 
     @abstractmethod
-    def executor(self, launches: Sequence[Launch]) -> Executor:
-        """Queues the launches in order."""
+    def launch(self, launches: Sequence[Launch], addresses: list[int], stream: int) -> None:
+        """Queue them in order. `addresses` has one for each slot."""
 
-    def graph(self, launches: Sequence[Launch]) -> Executor:
-        """The same in one call, where most addresses stay. One thread at a time may use it."""
-        return self.executor(launches)
+    def graph(self, launches: Sequence[Launch]) -> Step:
+        """For launching them often, with mostly the same addresses, in one thread at a time."""
+        return partial(self.launch, launches)
 
     def is_capturing(self, stream: int) -> bool:
         """Whether the caller is recording the stream into a graph of their own."""

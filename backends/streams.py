@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpu.backends.base import POINTER, Driver, Executor, HostBytes, Launch, Signature
+from xpu.backends.base import POINTER, Driver, HostBytes, Launch, Signature, Step
 
 Call: TypeAlias = Callable[..., tuple[Any, ...]]  # gives a status, then what it has made
 
@@ -99,14 +99,11 @@ class StreamDriver(Driver):
         module = self.api.checked(self.api.load_module(binary))
         return self.api.checked(self.api.get_function(module, name.encode()))
 
-    def executor(self, launches: Sequence[Launch]) -> Executor:
-        def run(addresses: list[int], stream: int) -> None:
-            for launch in launches:
-                launch.function.launch(launch, addresses, stream)
+    def launch(self, launches: Sequence[Launch], addresses: list[int], stream: int) -> None:
+        for launch in launches:
+            launch.function.launch(launch, addresses, stream)
 
-        return run
-
-    def graph(self, launches: Sequence[Launch]) -> Executor:
+    def graph(self, launches: Sequence[Launch]) -> Step:
         from xpu.backends.graphs import Graph
 
         return Graph(self, launches)

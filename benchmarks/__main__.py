@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 
 import xpu
-from benchmarks import on_gpu, on_host, products, report, scans, searches, startup
+from benchmarks import calls, on_gpu, on_host, products, report, scans, searches, startup
 from benchmarks.measure import measure
 from benchmarks.work import Work
 from xpu.runtime import choice
@@ -37,7 +37,7 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
-        works = (each.gpu_works() for each in (on_gpu, scans, products, searches))
+        works = (each.gpu_works() for each in (calls, on_gpu, scans, products, searches))
         yield f"{info.name}, {info.driver}", chain(*works), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")

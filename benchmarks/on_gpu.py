@@ -62,12 +62,6 @@ def _quantize_dynamic() -> Work:
     return call("quantize_dynamic", {"x": x}, peers=peers, targets={"torch.compile": 1.25})
 
 
-def _small_call(op: str, *arguments: Any) -> Work:
-    checked = call(op, dict(zip(("x", "scale"), arguments, strict=False)))
-    ours, neg = partial(getattr(xpu, op), *arguments), partial(torch.neg, arguments[0])
-    return Work(ours, checked.check, None, {"torch.neg": neg}, {"torch.neg": 0.5}, tolerance=None)
-
-
 def _per_tensor(dtype: str) -> Work:
     x = normal(SIDE, SIDE)
     x[0, :2] = torch.tensor([-9, 8])  # The check's sample holds row 0, and so the whole range.
@@ -87,8 +81,6 @@ def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     yield "quantize 2^28 float32", _quantize
     yield "dot_acc 2^26 words", _dot_acc
     yield "quantize_dynamic bfloat16 rows of 4096", _quantize_dynamic
-    yield "small quantize", lambda: _small_call("quantize", normal(1024), 0.03)
-    yield "small quantize_dynamic", lambda: _small_call("quantize_dynamic", normal(4, 256))
     yield from _quantize_forms().items()
     yield from _dynamic_forms().items()
     yield from _dequantize_forms().items()

@@ -65,7 +65,7 @@ def _variant(name: str) -> Work:
     return replace(_matmul(a, b, {}, {}), ours=partial(xpu.matmul, a, b, device=device))
 
 
-def _linear(x: Any, weight: Any, peer: str, target: float) -> Work:
+def linear_work(x: Any, weight: Any, peer: str, target: float) -> Work:
     codes = xpu.quantize_dynamic(weight)
 
     def check(result: Any) -> None:
@@ -76,15 +76,15 @@ def _linear(x: Any, weight: Any, peer: str, target: float) -> Work:
     return Work(partial(xpu.linear, x, codes), check, None, peers, {peer: target}, tolerance=0.5)
 
 
-def _halves(m: int, k: int, n: int) -> tuple[Any, Any]:
+def halves(m: int, k: int, n: int) -> tuple[Any, Any]:
     return normal(m, k, dtype=torch.bfloat16), normal(n, k, dtype=torch.bfloat16) * k**-0.5
 
 
 def _wide(m: int, target: float) -> Work:
-    return _linear(*_halves(m, 8192, 28672), BFLOAT16, target)
+    return linear_work(*halves(m, 8192, 28672), BFLOAT16, target)
 
 
-def _graph_of(runs: list[Run]) -> Run:
+def graph_of(runs: list[Run]) -> Run:
     for run in runs:
         run()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -101,9 +101,9 @@ def _graph_of(runs: list[Run]) -> Run:
 def _llama(m: int, k: int, n: int) -> Work:
     x = normal(m, k, dtype=torch.bfloat16)
     count = max(_GRAPH_WEIGHT_BYTES // (k * n), 4)
-    layers = [_linear(x, _halves(1, k, n)[1], BFLOAT16, 1) for _ in range(count)]
-    peers = {BFLOAT16: _graph_of([layer.peers[BFLOAT16] for layer in layers])}
-    ours = _graph_of([layer.ours for layer in layers])
+    layers = [linear_work(x, halves(1, k, n)[1], BFLOAT16, 1) for _ in range(count)]
+    peers = {BFLOAT16: graph_of([layer.peers[BFLOAT16] for layer in layers])}
+    ours = graph_of([layer.ours for layer in layers])
     return replace(layers[-1], ours=ours, peers=peers, repeats=count)
 
 
@@ -130,7 +130,7 @@ def _cpu_matmul(side: int, *dtypes: Any) -> Work:
 
 
 def _cpu_linear(m: int) -> Work:
-    return _linear(torch.randn(m, 4096), torch.randn(4096, 4096) / 64, "float32", 2.5)
+    return linear_work(torch.randn(m, 4096), torch.randn(4096, 4096) / 64, "float32", 2.5)
 
 
 def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:

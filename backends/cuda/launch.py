@@ -15,6 +15,7 @@ from xpu.core.errors import DeviceError, LaunchError
 
 _GEOMETRY = struct.Struct("7IP")  # how CUlaunchConfig starts: grid, block, shared memory, stream
 _MAP_ALIGNMENT = 64
+_KEPT_MAPS = 1024  # for each kernel
 _MAP_SIZES = struct.Struct("3Q2Q3I3I")  # extents, strides, box, and steps
 _MAP_MODES = (
     int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
@@ -25,32 +26,33 @@ _MAP_MODES = (
 _BYTES = int(driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT8)
 
 
-@functools.cache
-def _entry_point(name: bytes, *parameters: Any) -> Any:
+def _entry_point(name: bytes) -> Any:
     """The driver's function as CUDA 12.0 declares it."""
     legacy = driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
     status, address, _ = driver.cuGetProcAddress(name, 12000, legacy)
     checked((status,))
-    return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(int(address))
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
-@functools.lru_cache(maxsize=4096)
-def _encoded(address: int, tensor_map: TensorMap) -> bytes:
-    pointer, number = ctypes.c_void_p, ctypes.c_uint32
-    encode = _entry_point(
-        b"cuTensorMapEncodeTiled", pointer, number, number, *[pointer] * 5, *[number] * 4
-    )
-    room = _Room()
-    sizes = ctypes.addressof(room)
-    _MAP_SIZES.pack_into(room, 0, *tensor_map.shape, *tensor_map.strides, *tensor_map.box, 1, 1, 1)
-    start = _MAP_SIZES.size + -(sizes + _MAP_SIZES.size) % _MAP_ALIGNMENT
-    arrays = sizes, sizes + 24, sizes + 40, sizes + 52
-    if status := encode(sizes + start, _BYTES, 3, address, *arrays, *_MAP_MODES):
-        raise DeviceError(described(driver.CUresult(status)))
-    return room.raw[start : start + TENSOR_MAP_BYTES]
+class _Encoder:
+    """cuTensorMapEncodeTiled, with its arguments made once."""
 
+    def __init__(self) -> None:
+        room = ctypes.create_string_buffer(_MAP_ALIGNMENT + TENSOR_MAP_BYTES)
+        skip = -ctypes.addressof(room) % _MAP_ALIGNMENT
+        self._map = (ctypes.c_char * TENSOR_MAP_BYTES).from_buffer(room, skip)
+        self._sizes, self._address = ctypes.create_string_buffer(_MAP_SIZES.size), ctypes.c_void_p()
+        arrays = (ctypes.byref(self._sizes, offset) for offset in (0, 24, 40, 52))
+        arguments = self._map, _BYTES, 3, self._address, *arrays, *_MAP_MODES
+        self._encode = functools.partial(_entry_point(b"cuTensorMapEncodeTiled"), *arguments)
 
-_Room = ctypes.c_char * (_MAP_SIZES.size + _MAP_ALIGNMENT + TENSOR_MAP_BYTES)
+    def encode(self, address: int, tensor_map: TensorMap) -> bytes:
+        _, shape, strides, box = tensor_map
+        _MAP_SIZES.pack_into(self._sizes, 0, *shape, *strides, *box, 1, 1, 1)
+        self._address.value = address
+        if status := self._encode():
+            raise DeviceError(described(driver.CUresult(status)))
+        return self._map.raw
 
 
 class CudaFunction(PackedFunction):
@@ -59,6 +61,8 @@ class CudaFunction(PackedFunction):
         if signature.shared:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuFuncSetAttribute(handle, limit, signature.shared))
+        if signature.tensor_maps:
+            self._encode = functools.lru_cache(_KEPT_MAPS)(_Encoder().encode)
         self._config = driver.CUlaunchConfig()
         if signature.dependent:
             early, names = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
@@ -75,7 +79,7 @@ class CudaFunction(PackedFunction):
         pointers = [addresses[slot] + offset for slot, offset in launch.pointers]
         values = launch.values
         for each in launch.tensor_maps:
-            values += _encoded(pointers[each.pointer], each)
+            values += self._encode(pointers[each.pointer], each)
         self._pack(self._room, 0, *pointers, values)
 
     def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:

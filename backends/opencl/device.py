@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 from numpy._core._multiarray_umath import __cpu_features__
 
-from xpu.backends.base import Declared, DeviceInfo, Driver, Executor, HostBytes, Launch, Signature
+from xpu.backends.base import Declared, DeviceInfo, Driver, HostBytes, Launch, Signature
 from xpu.backends.opencl import launches
 from xpu.backends.opencl.compiler import OpenCLCompiler
 from xpu.backends.opencl.status import reporting
@@ -116,8 +116,8 @@ class OpenCLDriver(Driver):
     def declared(self, source: str, name: str) -> list[Declared]:
         return self.compiler.declared(source, name)
 
-    def executor(self, queued: Sequence[Launch]) -> Executor:
-        return lambda addresses, stream: launches.run(self, queued, addresses)
+    def launch(self, queued: Sequence[Launch], addresses: list[int], stream: int) -> None:
+        launches.run(self, queued, addresses)
 
     @reporting
     def allocate(self, size: int) -> int:

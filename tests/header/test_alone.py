@@ -72,9 +72,8 @@ def test_nvccs_code_gives_the_same_bits(tmp_path, gpu):
     with (driver := gpu._context.driver).current():
         function = driver.load(cubin.read_bytes(), "arithmetic", Signature((POINTER,) * 3))
         pointers = tuple((0, array._view.address) for array in arrays)
-        driver.executor([Launch(function, (16, 1, 1), (64, 1, 1), pointers, b"")])(
-            [0], driver.stream
-        )
+        launch = Launch(function, (16, 1, 1), (64, 1, 1), pointers, b"")
+        driver.launch([launch], [0], driver.stream)
     assert_same(arrays[2], arithmetic.expected())
 
 

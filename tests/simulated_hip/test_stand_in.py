@@ -30,7 +30,7 @@ def fill(driver):
 
     def launch(pointer, grid=ONE, block=ONE, sizes=(POINTER, 4), on=driver):
         function = driver.load(binary, "fill", Signature(sizes))
-        on.executor([Launch(function, grid, block, ((0, pointer),), SEVEN)])([0], on.stream)
+        on.launch([Launch(function, grid, block, ((0, pointer),), SEVEN)], [0], on.stream)
 
     return launch
 

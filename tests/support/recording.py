@@ -48,8 +48,8 @@ class IdleDriver(Driver):
     def pin(self, size):
         return np.empty(size, np.uint8)
 
-    def executor(self, launches):
-        return lambda addresses, stream: self.launches.extend(launches)
+    def launch(self, launches, addresses, stream):
+        self.launches.extend(launches)
 
 
 class _IdleContext(DeviceContext):

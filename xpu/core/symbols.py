@@ -69,7 +69,8 @@ class Scope:
 
         # A choice of kernel is what most often tells two plans apart, so those come first.
         for symbol, value in sorted(self._guards.values(), key=lambda g: type(g[1]) is bool):
-            lines.append(f" if {spell(symbol)} != {spell(value)}: return None")
+            held = "not " * value if type(value) is bool else f"{spell(value)} != "
+            lines.append(f" if {held}{spell(symbol)}: return None")
         lines.append(f" return {spell(template)}")
         exec("\n".join(lines), constants)  # Only names and integers of ours are in the text.
         return constants["bind"]  # type: ignore[no-any-return]

@@ -118,7 +118,7 @@ def to_host(array: Any) -> NDArray[Any]:
 def like(view: View, allocator: Allocator) -> Any:
     """A new array, from an allocator for the view's dtype and order."""
     made: list[Any] = []
-    allocate([(allocator, (view.shape, dense_strides(view.shape, 1, view.axis_order())))], made, [])
+    allocate([allocator], [(view.shape, dense_strides(view.shape, 1, view.axis_order()))], made, [])
     return made[0]
 
 

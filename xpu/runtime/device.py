@@ -58,7 +58,7 @@ class DeviceContext:
             launch = Launch(function, (groups, 1, 1), (1, 1, 1), pointers, b"", (), extents)
             for host, block in places:
                 driver.upload(block.address, host, driver.stream)
-            driver.executor([launch])([0], driver.stream)
+            driver.launch([launch], [0], driver.stream)
             for host, block in places:
                 driver.download(host, block.address, driver.stream)
             driver.synchronize(driver.stream)

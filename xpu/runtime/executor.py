@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from itertools import repeat
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from xpu.backends import base
 from xpu.core.arrays import Allocator
 from xpu.core.errors import Error, OutOfMemory
-from xpu.core.view import Shape
 from xpu.runtime import staging
 from xpu.runtime.device import Device
-from xpu.runtime.program import Copy, Evaluate, Program
+from xpu.runtime.program import Copy, Evaluate, Layout, Program
 
 MAX_STREAMS = 8  # for which one program keeps a graph
 _PER_THREAD_STREAM = 2  # The handle names another stream in each thread.
 
-Allocation = tuple[Allocator, tuple[Shape, Shape]]  # with a shape and strides
 StreamGetter = Callable[[], int]
 
 
@@ -31,9 +30,14 @@ class Ordering(NamedTuple):
     waits: bool  # whether it uses memory that its stream does not protect
 
 
-def allocate(allocations: Sequence[Allocation], arrays: list[Any], addresses: list[int]) -> None:
+def allocate(
+    allocators: Iterable[Allocator],
+    layouts: Iterable[Layout],
+    arrays: list[Any],
+    addresses: list[int],
+) -> None:
     try:
-        for (make, address, _), (shape, strides) in allocations:
+        for (make, address, _), (shape, strides) in zip(allocators, layouts):  # noqa: B905
             arrays.append(array := make(shape, strides))
             addresses.append(address(array))
     except Error:
@@ -43,47 +47,23 @@ def allocate(allocations: Sequence[Allocation], arrays: list[Any], addresses: li
 
 
 class Executor:
-    """Launches one by one, with an arena that lasts for the call."""
+    """For one plan's programs. It launches one by one, with an arena that lasts for the call."""
 
     def __init__(
-        self,
-        device: Device,
-        program: Program,
-        ordering: Ordering,
-        results: Sequence[Allocation],
-        arena: Allocator,
+        self, device: Device, ordering: Ordering, results: Sequence[Allocator], arena: Allocator
     ) -> None:
-        context = self._context = device._context
-        self._program, self._ordering = program, ordering
+        self._driver = device._context.driver if device._context else None
         self._staging = None if device._shares_host_memory else device._driven.staging
-        self._allocations = [*results, *((arena, ((size,), (1,))) for size in program.arena)]
-        self._steps = self._prepared(context and context.driver.executor)
+        self._ordering, self._results, self._arena = ordering, results, arena
 
-    def _prepared(self, prepare: Any) -> base.Executor:
-        steps = self._program.steps
-        if len(steps) == 1 and type(steps[0]) is tuple:
-            return prepare(steps[0])  # type: ignore[no-any-return]
-        stage = self._staging if Copy in map(type, steps) else None
-        run: list[base.Executor] = []
-        for step in steps:
-            if isinstance(step, Copy):
-                run.append(partial(staging.copy, stage, step))
-            else:
-                run.append(
-                    partial(_evaluate, step) if isinstance(step, Evaluate) else prepare(step)
-                )
-        return partial(staging.run, stage, run)
-
-    def run(self, arrays: list[Any], addresses: list[int]) -> None:
-        """The lists hold the caller's arrays. The results are added to them."""
-        allocate(self._allocations, arrays, addresses)
-        self._queue(self._steps, addresses)
-
-    def _queue(self, run: base.Executor, addresses: list[int]) -> None:
-        context, (get_stream, after, waits) = self._context, self._ordering
-        if context is None:
-            return run(addresses, 0)
-        driver = context.driver
+    def run(
+        self, program: Program, layouts: Sequence[Layout], arrays: list[Any], addresses: list[int]
+    ) -> None:
+        """The lists hold the caller's arrays. Results of these layouts are added to them."""
+        allocate(self._results, layouts, arrays, addresses)
+        driver, (get_stream, after, waits) = self._driver, self._ordering
+        if driver is None:
+            return self._queue(program, arrays, addresses, 0)
         previous = driver.enter()
         try:
             stream = get_stream() if get_stream else driver.stream
@@ -91,7 +71,7 @@ class Executor:
                 if (other := get_other() if get_other else driver.stream) != stream:
                     driver.wait_event(stream, driver.record_event(other))
             try:
-                return run(addresses, stream)
+                return self._queue(program, arrays, addresses, stream)
             finally:
                 if waits:
                     driver.synchronize(stream)
@@ -99,9 +79,30 @@ class Executor:
             if previous:
                 driver.leave(previous)
 
+    def _queue(
+        self, program: Program, arrays: list[Any], addresses: list[int], stream: int
+    ) -> None:
+        steps: Any
+        steps, blocks, _ = program
+        if blocks:
+            allocate(repeat(self._arena), blocks, arrays, addresses)
+        if len(steps) == 1 and type(steps[0]) is tuple:
+            self._driver.launch(steps[0], addresses, stream)  # type: ignore[union-attr]
+        else:
+            self._take(steps, addresses, stream)
 
-def _evaluate(command: Evaluate, addresses: list[int], stream: int) -> None:
-    command.function([addresses[slot] + offset for slot, offset in command.pointers])
+    def _take(self, steps: Sequence[Any], addresses: list[int], stream: int) -> None:
+        stage = self._staging if Copy in map(type, steps) else None
+        with stage.session(stream) if stage else nullcontext():
+            for step in steps:
+                if isinstance(step, Copy):
+                    staging.copy(stage, step, addresses, stream)
+                elif isinstance(step, Evaluate):
+                    step.function([addresses[slot] + offset for slot, offset in step.pointers])
+                elif isinstance(step, tuple):
+                    self._driver.launch(step, addresses, stream)  # type: ignore[union-attr]
+                else:
+                    step(addresses, stream)
 
 
 class _Workspace:
@@ -111,40 +112,38 @@ class _Workspace:
         self.lock = threading.Lock()
         self._blocks: dict[int, tuple[int, int, Any]] = {}  # size, address and owner
 
-    def reserve(self, allocations: Sequence[Allocation]) -> list[int]:
-        for k, allocation in enumerate(allocations):
-            if (size := allocation[1][0][0]) > self._blocks.get(k, (-1,))[0]:
+    def reserve(self, allocator: Allocator, blocks: Sequence[Layout]) -> list[int]:
+        for k, layout in enumerate(blocks):
+            if (size := layout[0][0]) > self._blocks.get(k, (-1,))[0]:
                 self._blocks.pop(k, None)
-                allocate([allocation], owners := [], addresses := [])  # type: ignore[var-annotated]
+                allocate([allocator], [layout], owners := list[Any](), addresses := list[int]())
                 self._blocks[k] = size, addresses[0], owners[0]
-        return [self._blocks[k][1] for k in range(len(allocations))]
+        return [self._blocks[k][1] for k in range(len(blocks))]
 
 
 _workspaces: weakref.WeakValueDictionary[Any, _Workspace] = weakref.WeakValueDictionary()
 
 
 class GraphExecutor(Executor):
-    """Launches a graph. Its arena stays where it is, so that few nodes change between calls."""
+    """For one program, as a graph. Its arena stays, so that few nodes change between calls."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._first_block = len(self._allocations) - len(self._program.arena)
-        self._graphs: dict[Any, tuple[_Workspace, base.Executor]] = {}
+    _graphs: Mapping[Any, tuple[_Workspace, list[Any]]] = MappingProxyType({})  # by stream
 
-    def run(self, arrays: list[Any], addresses: list[int]) -> None:
-        allocate(self._allocations[: self._first_block], arrays, addresses)
-        self._queue(partial(self._launch, arrays), addresses)
-
-    def _launch(self, arrays: list[Any], addresses: list[int], stream: int) -> None:
-        assert self._context is not None
-        driver, blocks = self._context.driver, self._allocations[self._first_block :]
+    def _queue(
+        self, program: Program, arrays: list[Any], addresses: list[int], stream: int
+    ) -> None:
+        driver = self._driver
+        assert driver is not None
         if driver.is_capturing(stream):  # The caller's graph has to own all that it uses.
-            allocate(blocks, arrays, addresses)
-            return self._steps(addresses, stream)
+            return super()._queue(program, arrays, addresses, stream)
         thread = threading.get_ident() if stream == _PER_THREAD_STREAM else None
         if (found := self._graphs.get(key := (driver, stream, thread))) is None:
-            found = _workspaces.setdefault(key, _Workspace()), self._prepared(driver.graph)
+            steps: Any = program.steps
+            steps = [driver.graph(each) if type(each) is tuple else each for each in steps]
+            found = _workspaces.setdefault(key, _Workspace()), steps
             self._graphs = dict([*self._graphs.items(), (key, found)][-MAX_STREAMS:])
-        workspace, graph = found
+        workspace, steps = found
         with workspace.lock:
-            return graph(addresses + workspace.reserve(blocks), stream)
+            return self._take(
+                steps, addresses + workspace.reserve(self._arena, program.arena), stream
+            )

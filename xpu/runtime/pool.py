@@ -14,7 +14,7 @@ from xpu.core.errors import DeviceError
 from xpu.core.integers import round_up
 
 KEPT_FRACTION = 1 / 64  # of the device's memory
-KEPT_BLOCKS = 64
+KEPT_BLOCKS = 256
 GRANULE = 512
 
 
@@ -41,30 +41,33 @@ class Lease:
 class Pool:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._process = driver, os.getpid()
-        self._limit = int(driver.info.memory * KEPT_FRACTION)
-        self._idle: dict[Block, None] = {}  # oldest first
-        self._idle_bytes = 0
+        self._limit = min(int(driver.info.memory * KEPT_FRACTION), driver.info.max_allocation)
+        self._idle: dict[int, list[Block]] = {}  # by size; the one that is longest unused first
+        self._idle_bytes = self._idle_blocks = 0
         self._lock = threading.RLock()  # a collection may return a block at any moment
 
     def take(self, size: int) -> Lease:
         # Eight sizes to an octave, so that a block also serves the lengths near its own.
-        coarse = round_up(size, 1 << max(size.bit_length() - 4, 0))
-        is_kept = coarse <= min(self._limit, self._driver.info.max_allocation)
-        size = round_up(max(coarse if is_kept else size, 1), GRANULE)
-        with self._lock:
-            block = next((b for b in reversed([*self._idle]) if b.size == size), None)
-            if block in self._idle:
-                self._remove(block)
-                if not block.lent:
-                    return Lease(self, block)
-            else:
-                block = None
-        with self._driver.current():
-            block = block or self._allocate(size)
-            if block.lent:
-                self._driver.synchronize()
-                block.lent = False
+        coarse = max(GRANULE, 1 << size.bit_length() >> 4)
+        size = round_up(size or 1, coarse if size + coarse <= self._limit else GRANULE)
+        block = self._pop(size)
+        if block is None or block.lent:
+            with self._driver.current():
+                if block:
+                    self._driver.synchronize()
+                block = Block(block.address, size) if block else self._allocate(size)
         return Lease(self, block)
+
+    def _pop(self, size: int) -> Block | None:
+        with self._lock:
+            if (blocks := self._idle.get(size)) is None:
+                return None
+            block = blocks.pop()
+            if not blocks:
+                del self._idle[size]
+            self._idle_bytes -= size
+            self._idle_blocks -= 1
+            return block
 
     def _allocate(self, size: int) -> Block:
         info = self._driver.info
@@ -80,30 +83,25 @@ class Pool:
             return Block(self._driver.allocate(size), size)
 
     def give_back(self, block: Block) -> None:
-        if os.getpid() != self._process:
-            return
-        with (
-            contextlib.suppress(DeviceError),
-            self._lock,
-        ):  # A failed device says so at its next call.
-            if block.size > self._limit:
-                self._free(block)
-            else:
-                self._idle[block] = None
+        with self._lock:
+            if block.size <= self._limit:
+                alike = self._idle.pop(block.size, [])
+                alike.append(block)
+                self._idle[block.size] = alike
                 self._idle_bytes += block.size
-                self._trim(self._limit)
-
-    def _remove(self, block: Block) -> Block:
-        del self._idle[block]
-        self._idle_bytes -= block.size
-        return block
+                self._idle_blocks += 1
+            if max(block.size, self._idle_bytes) > self._limit or self._idle_blocks > KEPT_BLOCKS:
+                with contextlib.suppress(DeviceError):  # A failed device says so at its next call.
+                    self._free(block) if block.size > self._limit else self._trim(self._limit)
 
     def _trim(self, limit: int) -> None:
         with self._lock:
-            while len(self._idle) > KEPT_BLOCKS or self._idle_bytes > limit:
-                self._free(self._remove(next(iter(self._idle))))
+            while self._idle_blocks > KEPT_BLOCKS or self._idle_bytes > limit:
+                self._free(self._pop(next(iter(self._idle))))
 
-    def _free(self, block: Block) -> None:
+    def _free(self, block: Block | None) -> None:
+        if block is None or os.getpid() != self._process:
+            return
         with self._driver.current():
             self._driver.synchronize(None if block.lent else self._driver.stream)
             self._driver.free(block.address)

@@ -22,6 +22,7 @@ from xpu.runtime.spec import KernelSpec, flattened
 
 BLOCK_BYTES = 256 << 20  # the most that a planner puts into one temporary, where it has a choice
 
+Layout = tuple[Shape, Shape]  # of new memory: its shape, and its strides in elements
 Pointers = tuple[tuple[int, int], ...]
 
 
@@ -45,7 +46,7 @@ class Evaluate(NamedTuple):
 
 class Program(NamedTuple):
     steps: tuple[tuple[Launch, ...] | Copy | Evaluate, ...]  # Launches come in runs.
-    arena: tuple[int, ...]  # the size of each block
+    arena: tuple[Layout, ...]  # blocks of bytes
     literals: Any  # keeps alive the host memory that commands name by its address
 
 
@@ -157,7 +158,7 @@ class Builder:
             command and command._replace(pointers=tuple(map(pointer, views)))
             for command, views in self._commands
         )
-        return Program(tuple(_steps(commands)), blocks, literals)
+        return Program(tuple(_steps(commands)), tuple(((n,), (1,)) for n in blocks), literals)
 
 
 def _steps(commands: Iterator[Any]) -> Iterator[Any]:

@@ -9,13 +9,14 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu.backends.base import Driver, Event, Executor, HostBytes
+from xpu.backends.base import Driver, Event, HostBytes
 from xpu.core import overlap
 from xpu.core.iteration import coalesce, pieces
 from xpu.core.view import Buffer, View, dense_view
@@ -33,31 +34,45 @@ _MAX_THREADS = 8
 
 class Staging:
     def __init__(self, driver: Driver) -> None:
-        self.driver, self.lock = driver, threading.Lock()
+        self._driver, self._lock = driver, threading.Lock()
         self._ring: deque[HostBytes] = deque()  # the one that was used longest ago first
         # For each chunk in flight, and if it is a download, where it goes and where it arrives.
-        self.pending: deque[tuple[Event, View | None, NDArray[Any]]] = deque()
+        self._pending: deque[tuple[Event, View | None, NDArray[Any]]] = deque()
+
+    @contextmanager
+    def session(self, stream: int) -> Iterator[None]:
+        """For one program's copies. On leaving, they are complete."""
+        with self._lock:
+            try:
+                yield
+                while self._pending:
+                    self._retire()
+            finally:  # The ring goes to the next call only when the device has let go of it.
+                self._pending.clear()
+                self._driver.synchronize(stream)
 
     def transfer(self, host: View, device: int, uploads: bool, stream: int) -> None:
-        while uploads and any(to and overlap.overlaps(to, host) for _, to, _ in self.pending):
-            self.retire()
-        if len(self.pending) == CHUNKS:
-            self.retire()
-        if len(self._ring) == len(self.pending):
-            self._ring.appendleft(self.driver.pin(CHUNK_BYTES))
+        while uploads and any(to and overlap.overlaps(to, host) for _, to, _ in self._pending):
+            self._retire()
+        if len(self._pending) == CHUNKS:
+            self._retire()
+        if len(self._ring) == len(self._pending):
+            self._ring.appendleft(self._driver.pin(CHUNK_BYTES))
         self._ring.rotate(-1)
         pinned = self._ring[-1][: host.size * host.itemsize]
         elements = pinned.view(f"u{host.itemsize}").reshape(host.shape)
         if uploads:
             _copy(elements, host.raw())
-            self.driver.upload(device, pinned, stream)
+            self._driver.upload(device, pinned, stream)
         else:
-            self.driver.download(pinned, device, stream)
-        self.pending.append((self.driver.record_event(stream), None if uploads else host, elements))
+            self._driver.download(pinned, device, stream)
+        self._pending.append(
+            (self._driver.record_event(stream), None if uploads else host, elements)
+        )
 
-    def retire(self) -> None:
-        done, target, elements = self.pending.popleft()
-        self.driver.synchronize_event(done)
+    def _retire(self) -> None:
+        done, target, elements = self._pending.popleft()
+        self._driver.synchronize_event(done)
         if target is not None:
             _copy(target.raw(), elements)
 
@@ -72,24 +87,6 @@ def copy(staging: Staging | None, command: Copy, addresses: list[int], stream: i
         return
     for chunk, part in pieces(coalesce([dense, host]), CHUNK_BYTES // host.itemsize):
         staging.transfer(part, chunk.address, command.uploads, stream)
-
-
-def run(
-    staging: Staging | None, steps: Sequence[Executor], addresses: list[int], stream: int
-) -> None:
-    """Steps among which there are copies."""
-    if staging is None:
-        for step in steps:
-            step(addresses, stream)
-        return
-    with staging.lock:
-        try:
-            run(None, steps, addresses, stream)
-            while staging.pending:
-                staging.retire()
-        finally:  # The ring goes to the next call only when the device has let go of it.
-            staging.pending.clear()
-            staging.driver.synchronize(stream)
 
 
 @functools.cache

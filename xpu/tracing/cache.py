@@ -6,6 +6,7 @@ import itertools
 import os
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ _caches: weakref.WeakSet[ProgramCache] = weakref.WeakSet()
 
 class ProgramCache:
     def __init__(self) -> None:
-        self.calls: dict[Hashable, Call] = {}  # by exact key, oldest first
+        self.calls: OrderedDict[Hashable, Call] = OrderedDict()  # by exact key, oldest first
         self.plans_made = self.calls_bound = 0
         self._plans: dict[Hashable, tuple[Plan, ...]] = {}  # by general key, newest first
         self._lock = threading.Lock()
@@ -30,7 +31,7 @@ class ProgramCache:
     def bind(self, general: Hashable, variables: Sequence[Any]) -> Call | None:
         self.calls_bound += 1
         for plan in self._plans.get(general, ()):
-            if call := plan.bind(variables):
+            if call := plan.bind(*variables):
                 return call
         return None
 
@@ -47,7 +48,7 @@ class ProgramCache:
         with self._lock:
             self.calls[exact] = call
             if len(self.calls) > MAX_CALLS:
-                del self.calls[next(iter(self.calls))]
+                self.calls.popitem(last=False)
 
     def drop(self, plan: Plan) -> None:
         with self._lock:

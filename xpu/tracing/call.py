@@ -52,11 +52,12 @@ def cached(function: Callable[P, R], op: Op | None, rows: Collection[str] = ()) 
             call = calls.get(key)
         except _UNDESCRIBED:
             key = call = None
-        if call is None or not call.is_plain:
+        if call is None or not call.plan.is_plain:
             call = callee.find(key, call, dict(enumerate(args)) | kwargs, found, addresses)
-        call.plan.last_used = next(clock)
-        call.run(found, addresses)
-        return call.rebuild(found)
+        plan, program, layouts, _ = call
+        plan.last_used = next(clock)
+        plan.run(program, layouts, found, addresses)
+        return plan.rebuild(found)
 
     wrapper._cache = callee.cache  # type: ignore[attr-defined]
     return wrapper
@@ -79,7 +80,7 @@ class _Callee:
         if key is None:
             return self._uncached(given, found, addresses)
         call, count = call or self._bound(key, given, arrays_meet=False), len(found)
-        if call.is_plain:
+        if call.plan.is_plain:
             return call
         plan = call.plan
         if keys.describe(plan.closed_over, found, addresses, False) != plan.closed_over_key:
@@ -95,13 +96,13 @@ class _Callee:
         """Only an op's plans have variables, and only while its arrays lie apart."""
         general, parts, variables = key, None, list[Any]()
         if self._op and not arrays_meet:
-            pairs = zip(given.items(), key[0], strict=True)
-            parts = [keys.generalize(v, part, n in self._rows, variables) for (n, v), part in pairs]
-            general = tuple(parts), *key[1:]
+            rows = map(self._rows.__contains__, given)
+            parts = keys.generalize(given.values(), key[0], rows, variables)
+            general = parts, *key[1:]
         if (call := self.cache.bind(general, variables)) is None:
             with Trace(real_addresses=arrays_meet) as trace:
                 plan = self._planned(trace, keys.stand_ins(trace, given, parts, variables))
-            call = plan.bind(variables)
+            call = plan.bind(*variables)
             assert call is not None
             if plan.is_kept:
                 self.cache.add_plan(general, plan)
@@ -117,7 +118,7 @@ class _Callee:
             plan = self._planned(trace, given)
         del found[1:], addresses[1:]
         keys.describe(plan.closed_over, found, addresses, False)
-        call = plan.bind(())
+        call = plan.bind()
         assert call is not None
         return call
 

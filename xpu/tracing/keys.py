@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -85,31 +86,33 @@ def describe(
     return tuple(key)
 
 
-def generalize(value: Any, part: Any, has_rows: bool, variables: list[Any]) -> Any:
-    """An op's argument's part of the general key. What it leaves out is added to `variables`."""
-    role = _roles.get(type(value), _PLAIN)
-    if role == _QUANTIZED:
-        pairs = zip(parts_of(value), part, strict=True)
-        return tuple([generalize(each, its, has_rows, variables) for each, its in pairs])
-    if role in _SCALARS:
-        variables.append(value)
-        return part[0]
-    if type(role) is int:
-        return part
-    shape, strides = part[:2]
-    if part[2] and math.prod(shape) == 1:
-        variables.append(_bits_of(value))
-    elif has_rows:
-        rows = shape[:-1] or shape
-        variables += [extent for extent in rows if extent > 1]
-        pattern = *[None if extent > 1 else extent for extent in rows], *shape[len(rows) :]
-        return (
-            pattern,
-            _open_strides(shape, strides) if len(shape) > 2 else strides,
-            part[2],
-            part[3],
-        )
-    return part
+def generalize(
+    values: Iterable[Any], key: tuple[Any, ...], rows: Iterable[bool], variables: list[Any]
+) -> tuple[Any, ...]:
+    """An op's general key, from its exact one. What it leaves out is added to `variables`."""
+    general = []
+    for value, part, has_rows in zip(values, key, rows):  # noqa: B905
+        if part is None:
+            pass
+        elif type(role := _roles[type(value)]) is not int:
+            shape, strides, on_host, rest = part
+            if on_host and math.prod(shape) == 1:
+                variables.append(_bits_of(value))
+            elif has_rows:
+                pattern = list(shape)
+                for axis in range(len(shape) - 1 or 1) if shape else ():
+                    if shape[axis] > 1:
+                        variables.append(shape[axis])
+                        pattern[axis] = None
+                strides = _open_strides(shape, strides) if len(shape) > 2 else strides
+                part = tuple(pattern), strides, on_host, rest
+        elif role == _QUANTIZED:
+            part = generalize(parts_of(value), part, repeat(has_rows), variables)
+        elif role in _SCALARS:
+            variables.append(value)
+            part = part[0]
+        general.append(part)
+    return tuple(general)
 
 
 def _bits_of(array: Any) -> int:

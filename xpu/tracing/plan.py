@@ -18,7 +18,7 @@ from xpu.core.view import Buffer, Shape, View, dense_strides
 from xpu.runtime import choice
 from xpu.runtime.device import Device
 from xpu.runtime.executor import Executor, GraphExecutor, Ordering, allocate
-from xpu.runtime.program import Builder
+from xpu.runtime.program import Builder, Layout, Program
 from xpu.tracing import on_numpy
 from xpu.tracing.trace import Trace, Traced, mapped, parts_of
 
@@ -32,11 +32,10 @@ Rebuild = Callable[[list[Any]], Any]
 class Call(NamedTuple):
     """A plan with numbers for its variables."""
 
-    run: Callable[[list[Any], list[int]], None]  # takes the arrays and their addresses, by slot
-    rebuild: Rebuild  # the return value, from those arrays and the results after them
-    is_plain: bool  # whether there is nothing to look at but the arguments' key
     plan: Plan
-    reaches: Sequence[tuple[int, int]]  # of each input, if one is written
+    program: Program
+    layouts: tuple[Layout, ...]  # of the results
+    reaches: tuple[tuple[int, int], ...]  # of each input, if one is written
 
 
 @dataclass(frozen=True)
@@ -52,22 +51,24 @@ class Plan:
         buffers = [*(b for b in named.values() if b.home), *named.values()]
         model = buffers[0] if buffers else arrays.read("", np.empty(0)).buffer
         assert model.adapter is not None
-        self._device = device = _device_of(trace, named)
+        device = _device_of(trace, named)
 
         results: list[tuple[View, Shape]] = []
         slots = mapped(lambda each: _slot_of(each, trace, model.adapter, results), returned)  # type: ignore[arg-type]
-        self._allocators = [model.adapter.allocator(model, device, v.dtype, o) for v, o in results]
+        allocators = [model.adapter.allocator(model, device, v.dtype, o) for v, o in results]
         layouts = tuple((v.shape, dense_strides(v.shape, 1, order)) for v, order in results)
-        for allocator, layout, (view, _) in zip(self._allocators, layouts, results, strict=True):
+        for allocator, layout, (view, _) in zip(allocators, layouts, results, strict=True):
             view.buffer.on_host = allocator.on_host
             if example(view.size) > _LARGE_RESULT:  # If it cannot fit, planning would take long.
-                allocate([(allocator, example(layout))], [], [])
+                allocate([allocator], [example(layout)], [], [])
 
         builder = _lowered(trace, device, {view.buffer for view, _ in results})
         program = builder.finish([view.buffer for view in (*inputs, *(v for v, _ in results))])
-        self._ordering, self._arena = _ordering(device, model, inputs, builder)
+        ordering, arena = _ordering(device, model, inputs, builder)
         is_graph = jitted and len(builder) >= _SHORTEST_GRAPH and not builder.shares_host_memory
-        self._executor = GraphExecutor if is_graph else Executor
+        self.run = (GraphExecutor if is_graph else Executor)(
+            device, ordering, allocators, arena
+        ).run
 
         self.closed_over = [array for array, _ in trace.closed_over.values()]
         self.closed_over_key: Any = None
@@ -77,21 +78,12 @@ class Plan:
         self.is_kept = bool(inputs) and (jitted or len(builder) <= _LONGEST_KEPT_OP)
         self.last_used = 0
         model_slot = next((k for k, view in enumerate(inputs, 1) if view.buffer is model), 0)
-        self._rebuild = _finishing(slots, inputs, self.written, model.adapter, model_slot)
-        template = program, layouts, tuple(view.reach() for view in inputs if self.written)
-        self._evaluate = (
-            trace.scope.compile(template) if self.is_kept else lambda *_: example(template)
-        )
-
-    def bind(self, variables: Sequence[Any]) -> Call | None:
-        """None if the plan is not right for these values."""
-        if (bound := self._evaluate(*variables)) is None:
-            return None
-        program, layouts, reaches = bound
-        results = [*zip(self._allocators, layouts, strict=True)]
-        executor = self._executor(self._device, program, self._ordering, results, self._arena)
-        is_plain = not (self.written or self.closed_over)
-        return Call(executor.run, self._rebuild, is_plain, self, reaches)
+        self.rebuild = _finishing(slots, inputs, self.written, model.adapter, model_slot)
+        self.is_plain = not (self.written or self.closed_over)  # Its key says all there is to know.
+        reaches = tuple(view.reach() for view in inputs if self.written)
+        call = Call(self, program, layouts, reaches)
+        # From the variables to a Call, or to None if the plan is not right for them.
+        self.bind = trace.scope.compile(call) if self.is_kept else lambda *_: example(call)
 
 
 def _label(trace: Trace, buffer: Buffer) -> str:

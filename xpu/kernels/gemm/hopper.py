@@ -52,6 +52,16 @@ class Tile(NamedTuple):
         return next(fitting, 1) if self.cluster == 1 else 1
 
 
+# Each tile is a kernel to compile. By the costs below, these serve the layers of small models
+# within 2% of the best one on average.
+_SMALL_LAYER = 4096
+_SMALL_LAYER_TILES = {
+    *(Tile(m, 32) for m in (16, 32, 64)),
+    *(Tile(64, n) for n in (48, 96)),
+    *(Tile(128, n) for n in (96, 160, 192, 256)),
+}
+
+
 def _candidates(m: int, run: int) -> Iterator[Tile]:
     heights = [height for height in (16, 32, 64) if m <= height][:1] or [64, 128]
     for height, width in itertools.product(heights, _WIDTHS if run == 1 else _WIDTHS[-1:]):
@@ -76,7 +86,9 @@ def choose(batches: int, m: int, n: int, k: int, run: int, itemsize: int, units:
         each = cdiv(k, _STEP) * step + stores + _TILE_CLOCKS
         return cdiv(count, units) * each + _CLUSTER_CLOCKS * (tile.cluster > 1)
 
-    return min(_candidates(m, run), key=clocks)
+    is_small = run == 1 and k < _SMALL_LAYER and n <= _SMALL_LAYER
+    tiles = (t for t in _candidates(m, run) if t in _SMALL_LAYER_TILES or not is_small)
+    return min(tiles, key=clocks)
 
 
 def launch(builder: Builder, gemm: Gemm) -> None:

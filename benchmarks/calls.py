@@ -1,0 +1,74 @@
+"""What a call costs on the host, where the kernels are too short to hide it."""
+
+import functools
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+import xpu
+from benchmarks.on_gpu import normal
+from benchmarks.products import BFLOAT16, graph_of, halves, linear_work
+from benchmarks.work import Work, assert_bits, call, on_host
+
+SIDE = 768
+_MOST_ROWS = 8192
+_CHAIN = 100
+
+
+def _small(op: str, *arguments: Any) -> Work:
+    checked = call(op, dict(zip(("x", "scale"), arguments, strict=False)))
+    ours, neg = partial(getattr(xpu, op), *arguments), partial(torch.neg, arguments[0])
+    return Work(ours, checked.check, None, {"torch.neg": neg}, {"torch.neg": 0.6}, tolerance=None)
+
+
+def _new_rows() -> Work:
+    """No timed row count comes twice. Those that are multiples of 16 load the kernels first."""
+    x, floats = halves(_MOST_ROWS, SIDE, SIDE)
+    weight = xpu.quantize_dynamic(floats)
+    for rows in range(16, _MOST_ROWS + 1, 16):
+        xpu.linear(x[:rows], weight)
+    inputs = [x[:rows] for rows in range(17, _MOST_ROWS) if rows % 16]
+    random.Random(0).shuffle(inputs)
+    unseen, seen = itertools.cycle(inputs), partial(xpu.linear, x[: _MOST_ROWS // 8], weight)
+
+    def check(y: Any) -> None:
+        last = slice(len(y) - 9, len(y))
+        assert_bits(y[last], xpu.reference.linear(on_host(x[last]), on_host(weight)))
+
+    def ours() -> Any:
+        return xpu.linear(next(unseen), weight)
+
+    return Work(ours, check, None, {"a seen M": seen}, {"a seen M": 0.5}, tolerance=None)
+
+
+def _chain() -> Work:
+    x = normal(16, SIDE, dtype=torch.bfloat16)
+    floats = [halves(1, SIDE, SIDE)[1] for _ in range(_CHAIN)]
+    weights = [*map(xpu.quantize_dynamic, floats)]
+    chain = partial(functools.reduce, xpu.linear, weights)
+
+    def check(y: Any) -> None:
+        assert_bits(y, functools.reduce(xpu.reference.linear, map(on_host, weights), on_host(x)))
+
+    peers = {
+        "in torch's graph": graph_of([partial(chain, x)]),
+        "bfloat16 in a graph": graph_of(
+            [partial(functools.reduce, torch.nn.functional.linear, floats, x)]
+        ),
+    }
+    return Work(partial(xpu.jit(chain), x), check, None, peers, dict.fromkeys(peers, 1 / 1.2), None)
+
+
+def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield "small quantize", lambda: _small("quantize", normal(1024), 0.03)
+    yield "small quantize_dynamic", lambda: _small("quantize_dynamic", normal(4, 256))
+    yield (
+        f"linear 16 x {SIDE} x {SIDE}, a seen M",
+        lambda: linear_work(*halves(16, SIDE, SIDE), BFLOAT16, 1),
+    )
+    yield f"linear M x {SIDE} x {SIDE}, a new M", _new_rows
+    yield f"jit, a chain of {_CHAIN} linear 16 x {SIDE} x {SIDE}", _chain
