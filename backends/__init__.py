@@ -1,11 +1,11 @@
-"""The backends, in the order in which their devices rank. None of them knows an op."""
+"""The backends. None of them knows an op."""
 
 import importlib
 from typing import cast
 
 from xpu.backends.base import Backend
 
-NAMES = ("cuda", "hip", "opencl")
+NAMES = ("cuda", "hip", "opencl", "cpu")
 
 
 def backend(name: str) -> Backend:

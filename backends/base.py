@@ -97,6 +97,11 @@ class Driver(ABC):
     info: DeviceInfo
     compiler: Compiler
     has_pointers = True
+    survives_fork = False
+
+    def compiler_for(self, isa: str) -> Compiler:
+        """For a variant's instruction set, where a device has several."""
+        return self.compiler
 
     @property
     def stream(self) -> int:
@@ -107,7 +112,7 @@ class Driver(ABC):
         """Make the device current in this thread. A true result has to go to `leave`."""
         return None
 
-    def leave(self, previous: Any) -> None:  # noqa: B027 (not every driver has a current device)
+    def leave(self, previous: Any) -> None:
         """Give the thread back the device that it had before `enter`."""
 
     @contextmanager
@@ -137,7 +142,7 @@ class Driver(ABC):
         """Whether the caller is recording the stream into a graph of their own."""
         return False
 
-    def require_callers_streams(self) -> None:  # noqa: B027
+    def require_callers_streams(self) -> None:
         """Raise if other libraries' streams would mean nothing to this driver."""
 
     @abstractmethod
@@ -157,17 +162,18 @@ class Driver(ABC):
     @abstractmethod
     def download(self, target: HostBytes, source: int, stream: int) -> None: ...
 
-    @abstractmethod
+    # A driver whose launches and copies are complete when they return needs none of the rest.
+
     def record_event(self, stream: int) -> Event:
         """An event that completes after everything queued so far."""
+        return None
 
-    def wait_event(self, stream: int, event: Event) -> None:  # noqa: B027 (with one stream, it does)
-        """Hold a stream's later work back until an event completes."""
+    def wait_event(self, stream: int, event: Event) -> None:
+        """Hold a stream's later work back until an event of another one completes."""
 
-    @abstractmethod
-    def synchronize_event(self, event: Event) -> None: ...
+    def synchronize_event(self, event: Event) -> None:
+        """Block until it completes."""
 
-    @abstractmethod
     def synchronize(self, stream: int | None = None) -> None:
         """Block until a stream is idle, or every stream of the device, the caller's too."""
 

@@ -13,9 +13,19 @@ import typer
 from rich.console import Console
 
 import xpu
-from benchmarks import calls, on_gpu, on_host, products, report, scans, searches, startup
+from benchmarks import (
+    calls,
+    cpu_products,
+    on_gpu,
+    on_host,
+    products,
+    report,
+    scans,
+    searches,
+    startup,
+)
 from benchmarks.measure import measure
-from benchmarks.work import Work
+from benchmarks.work import CPU, Work
 from xpu.runtime import choice
 
 Suite = tuple[
@@ -25,15 +35,15 @@ Suite = tuple[
 
 def _suites(name: str, console: Console) -> Iterator[Suite]:
     try:
-        device = choice.named("cpu" if name == "cpu" else "hip" if torch.version.hip else "cuda")
+        device = choice.named(CPU if name == "cpu" else "hip" if torch.version.hip else "cuda")
     except xpu.Error as error:
         console.print(f"Skipping the {name.upper()}: {error}")
         return
     assert device._context is not None
     info = device._context.driver.info
     if name == "cpu":
-        title = f"{info.name}, {info.units} threads, {info.driver}"
-        works = (each.cpu_works(device.id) for each in (on_host, scans, products, searches))
+        title = f"{info.name}, {info.driver}, {next(iter(device._variants('matmul')))}"
+        works = (each.cpu_works() for each in (on_host, scans, cpu_products, searches))
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
@@ -65,11 +75,14 @@ def main(
                 console.print(title, report.table(rows))
             measurements += rows
 
-    seconds = startup.import_seconds()
-    console.print(f"import xpu adds {seconds:.3f} s to NumPy (target: {startup.TARGET_SECONDS})")
+    waits = list(startup.waits(cpu)) if re.search(only, "startup") else []
+    for name, seconds, target in waits:
+        console.print(f"{name}: {seconds:.3f} s (target: {target})")
     (output / "benchmarks.json").write_text(json.dumps(list(map(asdict, measurements)), indent=1))
     report.plot(measurements, output / "benchmarks.png")
-    if seconds >= startup.TARGET_SECONDS or not all(each.met for each in measurements):
+    if any(each.seconds >= each.target for each in waits) or not all(
+        each.met for each in measurements
+    ):
         raise typer.Exit(1)
 
 

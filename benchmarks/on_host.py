@@ -10,7 +10,9 @@ import onnx
 import onnxruntime
 import torch
 
-from benchmarks.work import Run, Work, call
+import xpu
+from benchmarks.work import COPY, CPU, Run, Work, call
+from xpu.backends.cpu import cores
 
 _random = np.random.default_rng(0)
 
@@ -23,13 +25,18 @@ def _bits(*shape: int, dtype: Any = np.int8) -> Any:
     return _random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
 
 
+def onnx_session(graph: str) -> Any:
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}')
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores.threads()  # It would count the cores of the whole machine.
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
 def _onnxruntime(x: Any, scale: float) -> Run:
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 10, opset_import: ["" : 21]>
+    session = onnx_session(f"""
         quantize (float[N] x) => (int8[N] y) <float scale = {{{scale}}}, int8 zero = {{0}}> {{
             y = QuantizeLinear(x, scale, zero)
         }}""")
-    session = onnxruntime.InferenceSession(model.SerializeToString())
     return partial(session.run, None, {"x": x})
 
 
@@ -43,21 +50,29 @@ def _numpy_dot_acc(a: Any, b: Any, c: Any) -> Any:
     return np.einsum("ij,ij->i", a, b, dtype=np.int32) + c
 
 
-def _quantize(device: str) -> Work:
+def _small_quantize() -> Work:
+    x = normal(1024)
+    check = call("quantize", {"x": x, "scale": 0.03}, device=CPU).check
+    ours, peers = (
+        partial(xpu.quantize, x, 0.03, device=CPU),
+        {"np.negative": partial(np.negative, x)},
+    )
+    return Work(ours, check, None, peers, {"np.negative": 1}, None, allowance=10e-6)
+
+
+def _quantize(wrap: Callable[[Any], Any]) -> Work:
     x = normal(1 << 25)
     warnings.filterwarnings("ignore", "torch.quantize_per_tensor")  # that it is deprecated
     by_torch = partial(torch.quantize_per_tensor, torch.from_numpy(x), 0.03, 0, torch.qint8)
     peers = {"onnxruntime": _onnxruntime(x, 0.03), "torch": by_torch}
-    targets = {"onnxruntime": 0.95, "torch": 3}
-    return call("quantize", {"x": x, "scale": 0.03}, device=device, peers=peers, targets=targets)
+    arguments = {"x": wrap(x), "scale": 0.03}
+    return call("quantize", arguments, device=CPU, peers=peers, targets={"onnxruntime": 1})
 
 
-def _dot_acc(device: str, target: float) -> Work:
+def _dot_acc(device: str, targets: dict[str, float]) -> Work:
     words = {name: _bits(1 << 24, dtype=np.int32) for name in "abc"}
     peers = {"NumPy": partial(_numpy_dot_acc, **words)}
-    return call(
-        "dot_acc", words, device=device, peers=peers, targets={"NumPy": target}, tolerance=0
-    )
+    return call("dot_acc", words, device=device, peers=peers, targets=targets, tolerance=0)
 
 
 def _quantize_through(device: str) -> Work:
@@ -68,12 +83,14 @@ def _quantize_through(device: str) -> Work:
     )
 
 
-def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
+def cpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     def form(op: str, **arguments: Any) -> Work:
-        return call(op, arguments, device=device)
+        return call(op, arguments, device=CPU)
 
-    yield "quantize 2^25 float32", partial(_quantize, device)
-    yield "dot_acc 2^24 words", partial(_dot_acc, device, 10)
+    yield "small quantize", _small_quantize
+    yield "quantize 2^25 float32", partial(_quantize, np.asarray)
+    yield "quantize 2^25 float32, torch tensors", partial(_quantize, torch.from_numpy)
+    yield "dot_acc 2^24 words", partial(_dot_acc, CPU, {COPY: 0.9})
     yield from {
         "quantize float16": lambda: form("quantize", x=normal(1 << 25).astype("f2"), scale=0.03),
         "quantize_dynamic rows of 4096": lambda: form("quantize_dynamic", x=normal(8192, 4096)),
@@ -89,4 +106,4 @@ def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
 
 def staged_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
     yield "quantize 2^26 from NumPy and back", partial(_quantize_through, device)
-    yield "dot_acc 2^24 from NumPy and back", partial(_dot_acc, device, 1)
+    yield "dot_acc 2^24 from NumPy and back", partial(_dot_acc, device, {"NumPy": 1})

@@ -1,4 +1,4 @@
-"""matmul and linear."""
+"""matmul and linear on a GPU."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ import torch
 import xpu
 from benchmarks.on_gpu import bits, normal
 from benchmarks.work import Run, Work, assert_bits, on_host
-from xpu.core.dtypes import CODES
 
 INT_MM, BFLOAT16 = "torch._int_mm", "bfloat16"
 
@@ -25,7 +24,7 @@ def _some_rows(count: int) -> list[int]:
     return [0, *torch.randint(count, (14,)).tolist(), count - 1]
 
 
-def _matmul(a: Any, b: Any, peers: dict[str, Run], targets: dict[str, float]) -> Work:
+def matmul_work(a: Any, b: Any, peers: dict[str, Run], targets: dict[str, float]) -> Work:
     def check(result: Any) -> None:
         rows = _some_rows(len(a))
         assert_bits(result[rows], xpu.reference.matmul(on_host(a[rows]), on_host(b)))
@@ -46,23 +45,23 @@ def _square(side: int) -> Work:
         "Triton": triton_matmul.fastest(a, b),
         "max-autotune": partial(tuned, a, b.T),
     }
-    return _matmul(a, b.T, peers, {INT_MM: 1.5, "Triton": 1.15, "max-autotune": 1.15})
+    return matmul_work(a, b.T, peers, {INT_MM: 1.5, "Triton": 1.15, "max-autotune": 1.15})
 
 
 def _row_major() -> Work:
     a, b = bits(8192, 8192), bits(8192, 8192)
-    return _matmul(a, b, {INT_MM: partial(torch._int_mm, a, b)}, {INT_MM: 8})
+    return matmul_work(a, b, {INT_MM: partial(torch._int_mm, a, b)}, {INT_MM: 8})
 
 
 def _odd(b: Any) -> Work:
     peers: dict[str, Run] = {"4096^3": partial(xpu.matmul, bits(4096, 4096), bits(4096, 4096).T)}
-    return replace(_matmul(bits(4097, 4099), b, peers, {"4096^3": 0.7}), tolerance=None)
+    return replace(matmul_work(bits(4097, 4099), b, peers, {"4096^3": 0.7}), tolerance=None)
 
 
 def _variant(name: str) -> Work:
     a, b = bits(4096, 4096), bits(4096, 4096).T
     device = xpu.asarray(a).device._variants("matmul")[name]
-    return replace(_matmul(a, b, {}, {}), ours=partial(xpu.matmul, a, b, device=device))
+    return replace(matmul_work(a, b, {}, {}), ours=partial(xpu.matmul, a, b, device=device))
 
 
 def linear_work(x: Any, weight: Any, peer: str, target: float) -> Work:
@@ -119,23 +118,3 @@ def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
         yield f"linear {m} x 8192 x 28672", partial(_wide, m, target)
     for (k, n), m in itertools.product(LLAMA_LAYERS, LLAMA_ROWS):
         yield f"linear in a graph {m} x {k} x {n}", partial(_llama, m, k, n)
-
-
-def _cpu_matmul(side: int, *dtypes: Any) -> Work:
-    a, b = (torch.randint(-128, 128, (side, side), dtype=torch.int8) for _ in "ab")
-    # torch has only the signed pair, so it gets the same bytes as that.
-    peers: dict[str, Run] = {INT_MM: partial(torch._int_mm, a, b.T)}
-    work = _matmul(a.view(dtypes[0]), b.view(dtypes[1]).T, peers, {INT_MM: 0.9})
-    return work if set(dtypes) == {torch.int8} else replace(work, tolerance=None)
-
-
-def _cpu_linear(m: int) -> Work:
-    return linear_work(torch.randn(m, 4096), torch.randn(4096, 4096) / 64, "float32", 2.5)
-
-
-def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
-    for side, first, second in itertools.product((1024, 4096), CODES, CODES):
-        dtypes = getattr(torch, first), getattr(torch, second)
-        yield f"matmul {side}^3, {first} by {second}", partial(_cpu_matmul, side, *dtypes)
-    for m in (1, 256):
-        yield f"linear {m} x 4096 x 4096", partial(_cpu_linear, m)

@@ -26,13 +26,17 @@ def table(measurements: Sequence[Measurement]) -> Table:
     result = Table(*columns, box=box.MARKDOWN)
     for each in measurements:
         peers = [who for who in each.seconds if who != "xpu"]
-        ratios = (f"{each.ratio(who):.2f} x {who} ({low:.3g})" for who, low in each.targets.items())
+        more = f" + {each.allowance * 1e6:g} us" * bool(each.allowance)
+        ratios = (
+            f"{each.ratio(who):.2f} x {who}{more}" + f" ({low:.3g})" * bool(low)
+            for who, low in each.targets.items()
+        )
         result.add_row(
             each.name,
             _figure(each, "xpu"),
             ", ".join(f"{who} {_figure(each, who)}" for who in peers),
             ", ".join(ratios),
-            ("yes" if each.met else "NO") if each.targets else "",
+            ("yes" if each.met else "NO") if any(each.targets.values()) else "",
             f"{each.scratch / 2**20:.1f} MiB",
         )
     return result
@@ -42,7 +46,8 @@ def plot(measurements: Sequence[Measurement], path: Path) -> None:
     """For each device, a bar for each work: xpu's speed over that of its fastest peer."""
     panels: dict[str, dict[str, float]] = {}
     for each in measurements:
-        if peers := [who for who in each.targets or each.seconds if who != "xpu"]:
+        aimed_at = [who for who, target in each.targets.items() if target]
+        if peers := [who for who in aimed_at or each.seconds if who != "xpu"]:
             best = min(peers, key=each.ratio)
             panels.setdefault(each.device, {})[f"{each.name} / {best}"] = each.ratio(best)
     if not panels:

@@ -10,7 +10,7 @@ import torch
 
 import xpu
 from benchmarks.on_gpu import bits, normal
-from benchmarks.work import COPY, Work, assert_bits, call, on_host
+from benchmarks.work import COPY, CPU, Work, assert_bits, call, on_host
 
 _ROUNDS = 64
 
@@ -80,5 +80,5 @@ def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     yield "dot2add", lambda: _dot("dot2add", 2, torch.float16, c=normal(1 << 26))
 
 
-def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
-    yield "cumsum 2^25 float32", lambda: _cumsum(torch.randn(1 << 25).numpy(), 1, device=device)
+def cpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield "cumsum 2^25 float32", lambda: _cumsum(torch.randn(1 << 25).numpy(), 1, device=CPU)

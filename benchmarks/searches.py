@@ -128,5 +128,11 @@ def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     return _works("cuda", 10**7, {1: 1.6, 32: 3, 256: 6})
 
 
-def cpu_works(device: str) -> Iterator[tuple[str, Callable[[], Work]]]:
-    return _works("cpu", 10**6, {1: 1.25, 256: 1.5})
+def _small() -> Work:
+    work = _against_peers("cpu", 1000, 1, 10, "Quantized", 0)
+    return replace(work, targets={"faiss float32": 1})
+
+
+def cpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield "search 1000 rows, 1 query, Quantized", _small
+    yield from _works("cpu", 10**6, {1: 1.25, 256: 1.5})

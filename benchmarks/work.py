@@ -12,6 +12,7 @@ from xpu.verification.comparison import difference
 
 Run = Callable[[], Any]
 
+CPU = "cpu:0"
 COPY = "copy"  # a copy of as many bytes, which every work with a size is timed beside
 _SAMPLED_BYTES = 1 << 23
 
@@ -22,10 +23,12 @@ class Work:
     check: Callable[[Any], None]  # raises unless our result has the right bits
     moved: int | None  # bytes that must be read and written; None where only the time counts
     peers: Mapping[str, Run] = field(default_factory=dict)
-    targets: Mapping[str, float] = field(default_factory=dict)  # our speed over a peer's
+    targets: Mapping[str, float] = field(default_factory=dict)  # our speed over a peer's, or 0
     tolerance: float | None = 1  # of a peer's values from ours; None if it does another job
     operations: int | None = None  # multiplications and additions, where those set the pace
     repeats: int = 1  # how often one run does the work
+    yardsticks: Mapping[str, Run] = field(default_factory=dict)  # timed as peers, but not checked
+    allowance: float = 0  # seconds that are added to a peer's time
 
 
 def _each_part(change: Callable[[Any], Any], q: xpu.Quantized) -> xpu.Quantized:

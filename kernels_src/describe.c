@@ -67,3 +67,5 @@ XPU_KERNEL xpu_impl_describe(XPU_GLOBAL uint32_t* xpu_words) {
   xpu_words[1] = 0;
   XPU_IMPL_PARAMETERS
 }
+XPU_IMPL_EXPORT(xpu_impl_describe)
+XPU_IMPL_EXPORT(XPU_IMPL_NAME)

@@ -18,6 +18,14 @@ typedef struct alignas(16) { uint32_t x, y, z, w; } Words4;
 /* For CPUs. A result may be one of the inputs itself, but never overlaps one in any other way. */
 #define VECTORISED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1)")
 
+#ifdef XPU_IMPL_CPU
+#define CPU 1
+/* On Zen 4, prefetching into L1 makes a search of one query take a third longer. */
+XPU_FN void prefetch_l2(const void* p) { __builtin_prefetch(p, 0, 2); }
+#else
+#define CPU 0
+#endif
+
 XPU_FN uint32_t min_u32(uint32_t a, uint32_t b) { return a < b ? a : b; }
 XPU_FN uint32_t max_u32(uint32_t a, uint32_t b) { return a > b ? a : b; }
 XPU_FN uint32_t cdiv(uint32_t extent, uint32_t piece) { return (extent + piece - 1) / piece; }

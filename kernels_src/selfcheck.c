@@ -15,3 +15,4 @@ XPU_KERNEL selfcheck(XPU_GLOBAL const uint32_t* pairs, XPU_GLOBAL uint32_t* resu
   results[7] = (uint32_t)(int32_t)xpu_float_to_int8_rn(x);
   results[8] = xpu_float_to_uint8_rn(x);
 }
+XPU_IMPL_EXPORT(selfcheck)

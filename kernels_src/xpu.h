@@ -1,4 +1,4 @@
-/* xpu.h: one kernel source for CUDA, HIP and OpenCL C, with the same bits from each.
+/* xpu.h: one kernel source for CUDA, HIP, OpenCL C and xpu's CPU backend, with the same bits.
  *
  * A dialect file gives the frame and a few primitives; the families are written once on top.
  * Names that start with xpu_impl_ or XPU_IMPL_ are private and may change.

@@ -118,7 +118,12 @@ def real(request):
 
 @pytest.fixture(scope="session")
 def cpu():
-    return devices.present(devices.first("cpu"))
+    return devices.present(devices.first("cpu:0"))
+
+
+@pytest.fixture(scope="session")
+def opencl_cpu():
+    return devices.present(devices.opencl_cpu())
 
 
 @pytest.fixture(scope="session")

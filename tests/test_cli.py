@@ -22,7 +22,7 @@ def test_devices_reports_each_device_and_each_missing_backend(cpu):
     assert all(entry[key] for key in ("name", "arch", "memory", "driver", "compiler", "features"))
     assert list(entry["variants"]) == list(dispatch.OPS)
     named = {e["backend"] for e in report["devices"] + report["missing"]}
-    assert named == {"cuda", "hip", "opencl", "numpy"}
+    assert named == {"cuda", "hip", "opencl", "cpu", "numpy"}
 
     text = command("devices").stdout
     assert all(each.name in text for each in xpu.devices())
@@ -38,10 +38,11 @@ def test_devices_answers_for_an_absent_architecture(target, variant):
     assert variant in command("devices", "--target", target).stdout
 
 
-def test_the_module_runs_with_no_driver_at_all():
-    done = programs.run("-c", programs.NO_DRIVERS + "import xpu.__main__")
+@pytest.mark.parametrize(("prelude", "absent"), [("NO_DRIVERS", 3), ("NO_DEVICES", 4)])
+def test_the_module_runs_with_no_driver_at_all(cpu, prelude, absent):
+    done = programs.run("-c", getattr(programs, prelude) + "import xpu.__main__")
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.count("not available") == 3
+    assert done.stdout.count("not available") == absent
 
 
 @pytest.mark.parametrize(

@@ -92,3 +92,30 @@ def test_a_large_result_is_reused_only_when_its_last_view_has_gone(cpu):
     assert (tail.tolist(), second[-1]) == ([1] * 9, 2)
     del tail
     assert xpu.quantize(x, device=cpu).ctypes.data == address
+
+
+@pytest.mark.parametrize(
+    "keep", [lambda t: t[5:], lambda t: t.numpy(), lambda t: t.untyped_storage(), np.from_dlpack]
+)
+def test_a_large_tensor_is_reused_only_when_nothing_holds_its_memory(cpu, torch, keep):
+    x = torch.ones(host_memory.SMALLEST)
+    first = xpu.quantize(x)
+    address, kept = first.data_ptr(), keep(first)
+    del first
+    second = xpu.quantize(x, 0.5)
+    assert (kept[7], second[7]) == (1, 2)
+    del kept
+    assert xpu.quantize(x).data_ptr() == address
+    assert second.resize_(2 * len(x))[7] == 2
+
+
+def test_a_large_tensor_that_other_processes_may_see_is_not_reused(cpu, torch):
+    x = torch.ones(host_memory.SMALLEST)
+    xpu.quantize(x).share_memory_()
+    assert not any(xpu.quantize(x).is_shared() for _ in range(3))
+
+
+def test_the_quick_way_to_an_arrays_address():
+    x = np.arange(24).reshape(4, 6)
+    for array in (x, x[::-1, 2:], x.T[1], x[0, 1, ...], x.view(np.recarray)):
+        assert host_memory.address_of(array) == array.ctypes.data

@@ -31,8 +31,6 @@ class OpenCLCompiler:
         self._flags = ["-w"]  # PoCL would count warnings on the standard error stream
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        if re.match(r"PoCL [456]\.", info.driver):
-            self._flags.append("-DXPU_IMPL_POCL_4_TO_6")
         self.name = device.opencl_c_version.strip()
         self.identity = " ".join(
             (device.platform.version, info.driver, info.name, device.version, *self._flags)

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy._core._multiarray_umath import __cpu_features__
 
 from xpu.backends.base import Declared, DeviceInfo, Driver, HostBytes, Launch, Signature
 from xpu.backends.opencl import launches
@@ -25,11 +24,9 @@ _MAX_PENDING = 1024  # commands; a caller who queues more waits
 # A kernel's own limit can be lower than its device's, and common GPU drivers hold it at this.
 SAFE_GROUP = 256
 
-_CPU_FLAGS = {"vnni": "AVX512VNNI", "avx2": "AVX2"}  # as NumPy has probed them
-
 
 def list_devices() -> list[OpenCLDriver]:
-    """GPUs, then CPUs. PoCL leads the CPU drivers because it takes inline assembly."""
+    """GPUs, then CPUs. PoCL leads the CPU drivers, so that ids stay as they were released."""
     try:
         drivers = cl.get_platforms()
     except cl.Error as error:
@@ -50,12 +47,10 @@ def list_devices() -> list[OpenCLDriver]:
 
 def _info(device: Any) -> DeviceInfo:
     is_cpu = bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
-    features = {"simd", "zerocopy"} if is_cpu else set()
+    features = {"zerocopy"} if is_cpu else set()
     if "cl_khr_fp64" in device.extensions.split():
         features.add("fp64")
     driver = device.platform.name.replace("Portable Computing Language", "PoCL")
-    if is_cpu and driver == "PoCL":  # Other drivers refuse inline assembly.
-        features.update(name for name, flag in _CPU_FLAGS.items() if __cpu_features__.get(flag))
     return DeviceInfo(
         name=device.name.strip(),
         arch=platform.machine() if is_cpu else "gpu",

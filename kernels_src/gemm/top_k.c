@@ -1,35 +1,11 @@
-/* The best `kept` of each query's candidates, with ties to the earlier one. A group takes a query.
- *
- * With RUNS, the candidates are the sort keys of runs of rows, and the result lists the best runs in their
- * own order. Else they are the `held` results so far and then fresh scores, and the results are
- * replaced, best first.
- *
- * A candidate's key is its sort key and then its position. Histograms of the keys' digits find a floor
- * that few enough of them reach, and those are sorted. No order of the input makes that slow.
- */
-#include "gemm/sort_keys.h"
+/* The best candidates on a GPU. Histograms of the keys' digits find a floor that few enough of them
+ * reach, and those are sorted. No order of the input makes that slow. */
+#include "gemm/candidates.h"
 
 #define DIGIT 11
 #define BINS (1 << DIGIT)
 #define SECTIONS 64
 #define AHEAD 8
-
-typedef struct {
-  XPU_GLOBAL const uint32_t *held, *fresh;
-  uint32_t held_count, count;
-} Candidates;
-
-XPU_FN uint32_t candidate(Candidates c, uint32_t position) {
-  return RUNS || position >= c.held_count ? c.fresh[position - c.held_count] : c.held[position];
-}
-
-/* Positions are below 2^POSITION_BITS, and lie right under the sort key so that no digit is wasted. */
-#define POSITION_BITS 23
-#define LAST_POSITION ((1u << POSITION_BITS) - 1)
-XPU_FN uint64_t key_of(uint32_t value, uint32_t position) {
-  return (uint64_t)(RUNS ? value : sort_key(value)) << POSITION_BITS | (LAST_POSITION - position);
-}
-XPU_FN uint32_t position_of(uint64_t key) { return ~(uint32_t)key & LAST_POSITION; }
 
 #define FOR_EACH_KEY(c, ...)                                                          \
   for (uint32_t first = xpu_local_id(0); first < c.count; first += AHEAD * GROUP) {   \
@@ -45,21 +21,17 @@ XPU_FN uint32_t position_of(uint64_t key) { return ~(uint32_t)key & LAST_POSITIO
 
 typedef XPU_SHARED_PTR uint32_t* Counts;
 
-XPU_FN uint32_t count_up(Counts counter, uint32_t amount) {
-  return GROUP == 1 ? (*counter += amount) - amount : xpu_atomic_add_u32(counter, amount);
-}
-
 /* Count the digits at `shift` of the keys that agree with the floor above it. */
 XPU_FN void count_digits(Counts bins, Candidates c, uint64_t floor, int shift) {
   uint32_t digit = 0, repeats = 0; /* Atomics on one bin would queue up. */
   FOR_EACH_KEY(c, {
     uint64_t above = (key - floor) >> shift;
     if (above < BINS) {
-      if (above != digit && repeats) count_up(bins + digit, repeats), repeats = 0;
+      if (above != digit && repeats) xpu_atomic_add_u32(bins + digit, repeats), repeats = 0;
       digit = (uint32_t)above, repeats++;
     }
   })
-  if (repeats) count_up(bins + digit, repeats);
+  if (repeats) xpu_atomic_add_u32(bins + digit, repeats);
 }
 
 /* The highest bin down to which the counts reach `*wanted`. Takes those above it off `*wanted`. */
@@ -110,17 +82,14 @@ XPU_FN void sort(XPU_SHARED_PTR uint64_t* keys) {
 KERNEL(const Selection s) {
   XPU_SHARED uint64_t keys[ROOM];
   XPU_SHARED uint32_t bins[BINS], sections[SECTIONS], taken;
-  const uint64_t query = xpu_group_id(0);
-  XPU_GLOBAL uint32_t* scores = (XPU_GLOBAL uint32_t*)POINTER(0) + query * s.pitch;
-  XPU_GLOBAL int64_t* indices = (XPU_GLOBAL int64_t*)POINTER(1) + query * s.pitch;
-  XPU_GLOBAL uint32_t *lists = (XPU_GLOBAL uint32_t*)POINTER(2), *fresh = (XPU_GLOBAL uint32_t*)POINTER(3);
-  const Candidates c = {scores, fresh + query * s.fresh, s.held, s.held + s.fresh};
+  const Query query = QUERY(s);
+  const Candidates c = query.candidates;
 
   uint64_t floor = find_floor(bins, sections, c, s.kept);
   SHARED_LOOP(i, ROOM) keys[i] = 0;
   if (xpu_local_id(0) == 0) taken = 0;
   xpu_barrier();
-  FOR_EACH_KEY(c, if (key >= floor) keys[count_up(&taken, 1)] = key;)
+  FOR_EACH_KEY(c, if (key >= floor) keys[xpu_atomic_add_u32(&taken, 1)] = key;)
   xpu_barrier();
   sort(keys);
 
@@ -128,15 +97,13 @@ KERNEL(const Selection s) {
   SHARED_LOOP(i, ROOM) keys[i] = i < s.kept ? keys[i] & LAST_POSITION : 0;
   xpu_barrier();
   sort(keys);
-  SHARED_LOOP(i, s.kept) lists[query * s.kept + i] = position_of(keys[i]);
+  SHARED_LOOP(i, s.kept) query.list[i] = position_of(keys[i]);
 #else
   SHARED_LOOP(i, s.kept) {
-    uint32_t position = position_of(keys[i]), row = position - s.held;
-    if (s.run && position >= s.held) row = lists[(query * s.fresh + row) / s.run] * s.run + row % s.run;
-    bins[i] = candidate(c, position);
-    keys[i] = position < s.held ? indices[position] : s.first_row + row;
+    bins[i] = candidate(c, position_of(keys[i]));
+    keys[i] = row_of(&s, query, position_of(keys[i]));
   }
   xpu_barrier();
-  SHARED_LOOP(i, s.kept) scores[i] = bins[i], indices[i] = keys[i];
+  SHARED_LOOP(i, s.kept) query.scores[i] = bins[i], query.indices[i] = keys[i];
 #endif
 }

@@ -7,15 +7,15 @@
 #define ROWS 2
 #define COLUMNS 3
 
-#if LOOP == MAP && SIMD
+#if LOOP == MAP && CPU
 #include "loops/cpu_map.h"
 #elif LOOP == MAP
 #include "loops/gpu_map.h"
-#elif LOOP == ROWS && SIMD
+#elif LOOP == ROWS && CPU
 #include "loops/cpu_rows.h"
 #elif LOOP == ROWS
 #include "loops/gpu_rows.h"
-#elif LOOP == COLUMNS && SIMD
+#elif LOOP == COLUMNS && CPU
 #include "loops/cpu_columns.h"
 #elif LOOP == COLUMNS
 #include "loops/gpu_columns.h"

@@ -1,6 +1,6 @@
 /* What every op body starts with. It ends with loops/kernel.h, which wraps it in a kernel. */
 #include "loops/layout.h"
-#if SIMD
+#if CPU
 #include "loops/runs.h"
 #else
 #include "loops/chunks.h"

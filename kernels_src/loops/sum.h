@@ -1,7 +1,7 @@
 /* result = the sum of term(the operands' values) along each row, in the order of
  * xpu/reference/sums.py: a balanced tree over the indices. -0.0 fills it, which changes no sum. */
 
-#if SIMD
+#if CPU
 
 KERNEL(Layout layout) {
   const Pointers pointers = POINTERS;

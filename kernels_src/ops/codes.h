@@ -9,7 +9,7 @@ XPU_FN uint32_t code(float ratio, uint32_t zero_point) {
   return sum < lowest + 255 ? sum : lowest + 255;
 }
 
-#if !SIMD
+#if !CPU
 /* The codes of a chunk whose elements share a scale and a zero point. */
 XPU_FN Chunk uniform_codes(const Chunk* x, float scale, float reciprocal, uint32_t zero_point) {
   float ratios[WIDTH];

@@ -24,7 +24,7 @@ XPU_FN uint32_t result_at(const Layout* layout, Place place, int64_t j) {
   return apply(vectors[1], vectors[2], value_at(3, layout, place, j * stride));
 }
 
-#if SIMD
+#if CPU
 
 KERNEL(Layout layout) {
   const Pointers pointers = POINTERS;

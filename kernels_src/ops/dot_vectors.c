@@ -12,7 +12,7 @@ XPU_FN Total fold(Total sum, uint32_t a, uint32_t b) {
   return sum;
 }
 
-#if !SIMD
+#if !CPU
 XPU_FN Total fold_chunk(Total sum, const Chunk* a, const Chunk* b) {
   UNROLLED for (int w = 0; w < WIDTH / 4; w++) sum.first = dot4(a->word[w], b->word[w], sum.first);
   return sum;

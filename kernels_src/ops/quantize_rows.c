@@ -14,7 +14,7 @@ XPU_FN void store_params(Place place, float scale, uint32_t zero_point) {
   if (SHIFTED) store_bits(3, place.address[3], zero_point);
 }
 
-#if SIMD
+#if CPU
 
 KERNEL(Layout layout) {
   const Pointers pointers = POINTERS;

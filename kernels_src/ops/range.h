@@ -18,7 +18,7 @@ XPU_FN Total fold(Total range, uint32_t x, uint32_t unused) {
   return range;
 }
 
-#if !SIMD
+#if !CPU
 XPU_FN Total fold_chunk(Total range, const Chunk* x, const Chunk* unused) {
   UNROLLED for (int j = 0; j < WIDTH; j++) range = fold(range, element(1, x, j), 0);
   return range;

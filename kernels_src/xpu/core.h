@@ -12,12 +12,18 @@
 
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 #include "xpu/opencl.h"
+#elif defined(XPU_IMPL_CPU)
+#include "xpu/cpu.h"
 #elif defined(__HIP__)
 #include "xpu/hip.h"
 #elif defined(__CUDACC__)
 #include "xpu/cuda.h"
 #else
 #include "xpu/host.h"
+#endif
+
+#ifndef XPU_IMPL_EXPORT
+#define XPU_IMPL_EXPORT(name)
 #endif
 
 #include "xpu/floats.h"

@@ -7,9 +7,9 @@ import tempfile
 from typing import NamedTuple
 
 from tests.support import needs, rocm
+from xpu.backends import cache
 from xpu.backends.hip import process
 from xpu.backends.hip.compiler import Hiprtc
-from xpu.runtime import cache
 
 # Each architecture with its instruction for four signed bytes.
 SIGNED_DOTS = {

@@ -80,8 +80,8 @@ def _main(job, library, arch):
     for builtins in Path(library).parent.glob("libnvrtc-builtins.so.*"):
         ctypes.CDLL(os.fspath(builtins))
     ctypes.CDLL(library)
+    from xpu.backends import cache
     from xpu.backends.cuda.compiler import Nvrtc
-    from xpu.runtime import cache
 
     compiler, read = Nvrtc(arch), {"stack": _stack, "listing": _listing, "ptx": bytes.decode}[job]
     if job == "ptx":

@@ -89,9 +89,9 @@ def test_as_hip(arch):
     assert not re.search(r"v_(dual_)?(fma|mad|mac|dot)|scratch_|buffer_", dots)
 
 
-def test_as_opencl(cpu):
+def test_as_opencl(opencl_cpu):
     cl = needs.module("pyopencl")
-    context = cpu._context.driver.compiler.context
+    context = opencl_cpu._context.driver.compiler.context
     program = cl.Program(context, source("arithmetic.c")).build(["-w", INCLUDE])
     results, queue = arithmetic.empty(), cl.CommandQueue(context)
     buffers = [

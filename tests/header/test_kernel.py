@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xpu
+from tests.support import needs
 from tests.support.compare import assert_same
 from tests.support.layouts import relaid
 
@@ -98,6 +99,24 @@ def test_torch_tensors_on_the_cpu(torch, cpu):
     y = torch.zeros(X.size)
     axpy(torch.from_numpy(X).requires_grad_(), y, A, N)
     assert_same(y, A * X + 0)
+
+
+@pytest.mark.parametrize("requested", [None, "cpu"])
+@pytest.mark.parametrize("home", ["numpy", "torch", "cpu"])
+def test_opencls_built_ins_work_on_a_cpu_that_is_not_named(opencl_cpu, cpu, home, requested):
+    source = (
+        "__kernel void k(__global int* x) { x[get_global_id(0)] = popcount(x[get_global_id(0)]); }"
+    )
+    kernel = xpu.Kernel(f'#include "xpu.h"\n{source}', "k")
+    x = np.int32([7, 8, 255])
+    if home == "numpy" and requested is None and xpu.devices()[0] != cpu:
+        needs.missing("no-gpu", "NumPy arrays go to the GPU")
+    if home != "numpy":
+        x = needs.module("torch").tensor(x) if home == "torch" else xpu.asarray(x, device="cpu")
+    kernel(x, grid=3, block=1, device=requested)
+    assert_same(x, np.int32([3, 1, 8]))
+    with pytest.raises(xpu.Error, match="built-ins, pass device='opencl'"):
+        kernel(x, grid=3, block=1, device=cpu)
 
 
 def test_defines_and_a_source_as_an_editor_saves_it(best):

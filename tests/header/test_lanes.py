@@ -75,7 +75,8 @@ def check_lanes(device, name, width, **defines):
 
 
 def has_native_lanes(device, width):
-    return device.backend != "opencl" and (width == 32 or device.arch[:4] in ("gfx8", "gfx9"))
+    is_wide = device.arch[:4] in ("gfx8", "gfx9")
+    return device.backend in ("cuda", "hip") and (width == 32 or is_wide)
 
 
 @pytest.mark.parametrize("width", [32, 64])

@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from xpu.runtime import cache, sources
+from xpu.backends import cache
+from xpu.runtime import sources
 
 
 class Compiler:

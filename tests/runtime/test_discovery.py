@@ -1,22 +1,25 @@
 """What happens to a device that fails its check, and which device a call gets."""
 
+import re
+import warnings
+
 import numpy as np
 import pytest
 
 import xpu
-from tests.support.programs import NO_DRIVERS, output_of
+from tests.support.programs import NO_DEVICES, NO_DRIVERS, output_of
 from xpu.core.errors import CompileError
 from xpu.runtime import discovery, dispatch, selfcheck, sources
 
 
 @pytest.fixture
-def spoiled(cpu, monkeypatch):
-    """The CPU as a new candidate, whose self-check has one piece of text replaced."""
+def spoiled(opencl_cpu, monkeypatch):
+    """OpenCL's CPU as a new candidate, whose self-check has one piece of text replaced."""
 
     def spoil(old, new):
         assemble = sources.assemble
         monkeypatch.setattr(sources, "assemble", lambda *a: assemble(*a).replace(old, new))
-        return discovery.Candidate("opencl", 7, cpu._context.driver)
+        return discovery.Candidate("opencl", 7, opencl_cpu._context.driver)
 
     return spoil
 
@@ -52,7 +55,7 @@ def test_a_device_that_fails_otherwise_is_left_out(spoiled, old, new, fault):
 
 
 @pytest.mark.parametrize("compiles", [True, False])
-def test_a_failing_fast_variant_gives_way_to_the_scalar_one(cpu, monkeypatch, compiles):
+def test_a_failing_fast_variant_gives_way_to_the_scalar_one(opencl_cpu, monkeypatch, compiles):
     def failures(context, features):
         if "dp4a" in features and not compiles:
             raise CompileError("no such instruction")
@@ -61,13 +64,29 @@ def test_a_failing_fast_variant_gives_way_to_the_scalar_one(cpu, monkeypatch, co
     monkeypatch.setattr(dispatch, "features_of", lambda arch: frozenset({"dp4a"}))
     monkeypatch.setattr(selfcheck, "failures", failures)
     with pytest.warns(RuntimeWarning, match="fails xpu's check of dp4a; using the scalar"):
-        device = discovery.Candidate("opencl", 7, cpu._context.driver).device()
+        device = discovery.Candidate("opencl", 7, opencl_cpu._context.driver).device()
     assert xpu.dot_acc(np.int8([-3, 2]), np.uint8([200, 1]), device=device) == -598
+
+
+def test_a_cpu_steps_down_past_every_variant_whose_tile_is_wrong(cpu, monkeypatch):
+    assemble, wrong = sources.assemble, "(defined(__AVX2__) || defined(__ARM_FEATURE_DOTPROD))"
+    spoil = f"#if {wrong}\n tile[0][0][1]++;\n#endif\n const uint32_t r ="
+    monkeypatch.setattr(
+        sources, "assemble", lambda *a: assemble(*a).replace("const uint32_t r =", f"\n{spoil}")
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        device = discovery.Candidate("cpu", 7, cpu._context.driver).device()
+    failed = [re.search(r"check of (\w+)", str(each.message))[1] for each in caught]
+    assert [*failed, "portable"] == list(cpu._variants("matmul"))
+    assert list(device._variants("matmul")) == ["portable"]
 
 
 def test_devices_are_listed_best_first_and_once():
     found = xpu.devices()
-    ranks = [("cuda", "hip", "opencl", "numpy").index(device.backend) for device in found]
+    order = "cuda", "hip", "opencl", "cpu on CPU", "opencl on CPU", "numpy"
+    on_cpu = {each.id: " on CPU" for each in discovery.cpus()}
+    ranks = [order.index(device.backend + on_cpu.get(device.id, "")) for device in found]
     assert ranks == sorted(ranks)
     assert len({device.id for device in found}) == len(found)
     assert found[-1].id == "numpy"
@@ -85,7 +104,7 @@ def test_xpu_device_moves_numpy_arrays_only(cpu, torch, monkeypatch):
 def test_xpu_disable_masks_features(cpu):
     code = "print(*sorted(xpu.asarray([1.0], device='cpu').device.features))"
     left = output_of(code, XPU_DISABLE="SIMD, dp4a").split()
-    assert set(left) == cpu.features - {"simd", "vnni", "avx2"}
+    assert set(left) == cpu.features - dispatch.VECTOR_UNITS
 
 
 def test_a_misspelt_feature_is_refused(monkeypatch):
@@ -94,7 +113,32 @@ def test_a_misspelt_feature_is_refused(monkeypatch):
         dispatch.disabled_features()
 
 
-def test_with_no_driver_numpy_is_used_with_one_warning():
+def test_a_base_install_gets_the_cpu(cpu):
+    assert (
+        output_of("print(xpu.asarray([1.0]).device)", NO_DRIVERS, PYTHONWARNINGS="error") == "cpu:0"
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "reason"),
+    [
+        (None, "cannot be read"),
+        ("not a program", "does not run"),
+        ("#!/bin/sh\nkill -SEGV $$", "ended with signal 11"),
+        ("#!/bin/sh", "No such file"),
+    ],
+)
+def test_a_broken_compiler_is_a_reason(tmp_path, program, reason):
+    (folder := tmp_path / "ziglang").mkdir()
+    (folder / "__init__.py").touch()
+    if program:
+        (folder / "zig").write_text(program)
+        (folder / "zig").chmod(0o755)
+    code = "from xpu.runtime import report; print(report.of_machine()['missing'][-1]['reason'])"
+    assert reason in output_of(code, NO_DRIVERS, PYTHONPATH=tmp_path, XPU_CACHE_DIR=tmp_path)
+
+
+def test_with_no_device_numpy_is_used_with_one_warning():
     code = """
         import warnings
         with warnings.catch_warnings(record=True) as caught:
@@ -102,7 +146,8 @@ def test_with_no_driver_numpy_is_used_with_one_warning():
             print([xpu.quantize([2.5, 300]).tolist() for _ in range(2)], len(caught))
         print(caught[0].message)
     """
-    results, warning = output_of(code, NO_DRIVERS).splitlines()
+    results, warning = output_of(code, NO_DEVICES).splitlines()
     assert results == "[[2, 127], [2, 127]] 1"
+    assert "ziglang, which has the CPU's compiler, is not installed" in warning
     assert "pyopencl cannot be imported" in warning
     assert "apt install pocl-opencl-icd" in warning

@@ -2,6 +2,7 @@ import pytest
 
 from xpu.runtime import dispatch
 
+ON_CPUS = dispatch.VECTOR_UNITS | {"portable"}
 DOT4 = {
     "dp4a": "sm_61 sm_62 sm_70 sm_75 sm_80 sm_89 sm_90 sm_100 sm_120",
     "sdot4": "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1011 gfx1012 gfx1030 gfx1036",
@@ -20,7 +21,9 @@ def test_each_architecture_gets_its_dot_product(variant):
 
 
 @pytest.mark.parametrize("op", dispatch.OPS)
-def test_masking_leads_down_to_the_scalar_variant(op):
-    steps = [dispatch.variant(op, each).name for each in dispatch.ladder(op, dispatch.FEATURES)]
-    assert steps[-1] == "scalar"
+@pytest.mark.parametrize(("absent", "last"), [(set(), "portable"), (ON_CPUS, "scalar")])
+def test_masking_leads_down_to_the_plainest_variant(op, absent, last):
+    ladder = dispatch.ladder(op, dispatch.FEATURES - absent)
+    steps = [dispatch.variant(op, each).name for each in ladder]
+    assert steps[-1] == last
     assert len(set(steps)) == len(steps)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+import xpu
 from tests.support import programs
 from tests.support.programs import output_of
-from xpu.runtime import dispatch
 
 
 def test_importing_loads_no_driver_and_no_heavy_library():
@@ -13,7 +13,7 @@ def test_importing_loads_no_driver_and_no_heavy_library():
     assert heavy.isdisjoint(loaded)
 
 
-def test_a_forked_child_gets_its_result_or_hears_of_spawn(driven):
+def test_a_forked_child_gets_its_result_or_hears_of_spawn(real):
     code = f"""
         import multiprocessing
 
@@ -27,10 +27,12 @@ def test_a_forked_child_gets_its_result_or_hears_of_spawn(driven):
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 return pool.apply_async(work, [device]).get(60)
 
-        name = {driven.id!r}
+        name = {real.id!r}
         print(in_child(name), work(name), in_child(name), in_child(None), in_child("numpy"))
     """
-    assert output_of(code) == "[2] [2] True True [2]"
+    *results, unasked, reference = output_of(code).split()
+    assert results == ["[2]", "[2]", "[2]" if real.backend == "cpu" else "True"]
+    assert (unasked, reference) == ("[2]" if xpu.devices()[0].backend == "cpu" else "True", "[2]")
 
 
 def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
@@ -43,8 +45,6 @@ def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):
         return {entry.name for entry in folder.iterdir()}
 
     alone = entries(1)
-    # What the CPU has is checked, even where the driver's target lacks it.
-    probed = cpu._context.driver.info.features - dispatch.disabled_features()
-    checks = 1 + len(probed & {"vnni", "avx2"})
-    assert [Path(name).suffix for name in alone] == [".bin"] * (checks + 1)
+    # The pool, the two checks, and the kernel.
+    assert [Path(name).suffix for name in alone] == [".bin"] * 4
     assert entries(8) == alone

@@ -94,7 +94,8 @@ def many_calls(name, count):
 
 def short_of_memory(name):
     corpus, queries = np.ones((60000, 16), np.int8), np.ones((1024, 16), np.int8)
-    xpu.search(queries[:9], corpus, 2048, device=name)
+    for count in (9, 65):  # PoCL's compiler does not survive the limit.
+        xpu.search(queries[:count], corpus, 2048, device=name)
     limits = resource.getrlimit(resource.RLIMIT_AS)
     used = int(Path("/proc/self/statm").read_text("ascii").split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20), limits[1]))

@@ -30,8 +30,9 @@ def test_results_hold_where_the_host_flushes_denormals(real, torch):
 
 
 @pytest.mark.parametrize("masked", ["", "zerocopy"])
-def test_memory_that_a_driver_would_claim_at_launch_is_an_error(cpu, masked):
-    play("short_of_memory", cpu, XPU_DISABLE=masked)
+@pytest.mark.parametrize("name", ["cpu", "opencl_cpu"])
+def test_memory_that_a_driver_would_claim_at_launch_is_an_error(request, name, masked):
+    play("short_of_memory", request.getfixturevalue(name), XPU_DISABLE=masked)
 
 
 def test_the_current_cuda_context_stays(gpu):

@@ -1,6 +1,7 @@
 """The devices that tests run on."""
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import xpu
@@ -33,6 +34,8 @@ def variants(only=None, gemms=False):
                 for name, masked in device._variants(op).items():
                     if masked not in found.values():
                         found[f"{device.id}-{name}"] = masked
+            if backend == "opencl" and "zerocopy" in device.features:  # as a GPU is driven
+                found[f"{device.id}-staged"] = replace(device, features=frozenset())
     if only is None:
         found["numpy"] = xpu.devices()[-1]
     return found
@@ -45,7 +48,12 @@ def first(*names):
             return choice.named(name)
         except xpu.Error as error:
             reasons.append(str(error))
-    return Absent(names[0], reasons[0])
+    return Absent(names[0].partition(":")[0], reasons[0])
+
+
+def opencl_cpu():
+    found = (each.device() for each in discovery.cpus() if each.backend == "opencl")
+    return next(filter(None, found), Absent("opencl", "no OpenCL driver offers a CPU"))
 
 
 def present(device):

@@ -9,8 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SETTINGS = {"COLUMNS": "200"}  # in the environment of every program
 
-# A machine with no driver: the loader finds no OpenCL vendor, and no package can be imported.
+# A base install on a machine with no driver, and one whose compiler is missing too.
 NO_DRIVERS = "import sys; sys.modules.update(pyopencl=None, cuda=None, hip=None)\n"
+NO_DEVICES = NO_DRIVERS + "sys.modules.update(ziglang=None)\n"
 
 
 def start(*arguments, **env):

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpu.backends import cache
 from xpu.backends.base import POINTER, Declared, Function, Signature
 from xpu.core import dtypes
 from xpu.core.view import View
 from xpu.custom.text import Text
-from xpu.runtime import cache, dispatch, sources
+from xpu.runtime import dispatch, sources
 from xpu.runtime.device import DeviceContext
 
 # In the order of kernels_src/describe.c. None is a struct, or void.
@@ -45,16 +46,17 @@ class Loaded(NamedTuple):
 
 def load(context: DeviceContext, features: frozenset[str], text: Text) -> Loaded:
     driver = context.driver
+    compiler = driver.compiler_for(dispatch.header_isa(features))
     source = sources.with_header(text.source, {**dispatch.header_defines(features), **text.defines})
-    key = f"{driver.compiler.identity}\0{text.name}\0{source}"
+    key = f"{compiler.identity}\0{text.name}\0{source}"
     declared = cache.stored(key, lambda: json.dumps(driver.declared(source, text.name)).encode())
     defines = {"XPU_IMPL_NAME": text.name}
     if (listed := json.loads(declared)) is not None:
         defines["XPU_IMPL_PARAMETERS"] = " ".join(_macro(Declared(*each)) for each in listed)
-    binary = cache.compiled(driver.compiler, source + sources.assemble("describe.c", defines))
+    binary = cache.compiled(compiler, source + sources.assemble("describe.c", defines))
 
     words = np.zeros(2 + 3 * _MAX_PARAMETERS, np.uint32)
-    context.run_once(binary, "xpu_impl_describe", 1, words)
+    context.run_once(binary, "xpu_impl_describe", 1, 1, words)
     parameters = [
         Parameter(ELEMENTS[element], size, bool(flags & _POINTER), bool(flags & _CONST))
         for flags, element, size in words[2:].reshape(-1, 3)[: words[1]].tolist()

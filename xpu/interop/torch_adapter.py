@@ -9,6 +9,7 @@ import torch
 from xpu.core import dtypes
 from xpu.core.arrays import Allocator, ArrayAdapter, Description
 from xpu.core.view import ALIGNMENT, Buffer, Shape, View
+from xpu.interop import torch_memory
 
 # A ROCm build calls its devices "cuda" too.
 _GPU_BACKEND = "hip" if torch.version.hip else "cuda"
@@ -44,15 +45,16 @@ class TorchAdapter(ArrayAdapter):
 
     def allocator(self, model: Buffer, device: Any, dtype: str, order: Shape) -> Allocator:
         element, address = getattr(torch, dtype), torch.Tensor.data_ptr
-        if not model.on_host and torch.cuda.device_count() == 1:
+        if model.on_host:
+            return Allocator(partial(torch_memory.empty, element), address, True)
+        if torch.cuda.device_count() == 1:
             # torch.compile's allocator takes half the time, but knows only the current device.
             quickly = torch._C._dynamo.guards._empty_strided_cuda
             return Allocator(
                 lambda shape, strides: quickly(shape, strides, element), address, False
             )
-        where = torch.device("cpu") if model.on_host else torch.device("cuda", model.ordinal)
-        allocate = partial(torch.empty_strided, dtype=element, device=where)
-        return Allocator(allocate, address, model.on_host)
+        where = torch.device("cuda", model.ordinal)
+        return Allocator(partial(torch.empty_strided, dtype=element, device=where), address, False)
 
     def stream_getter(self, buffer: Buffer) -> Callable[[], int]:
         # The accessor that torch.compile's own launchers use; the public one builds an object.

@@ -14,7 +14,7 @@ from xpu.runtime import discovery
 from xpu.runtime.device import NUMPY_DEVICE, Device
 from xpu.runtime.discovery import Candidate
 
-_NAME = re.compile(r"(cuda|hip|opencl)(:\d+)?")
+_NAME = re.compile(r"(cuda|hip|opencl|cpu)(:\d+)?")
 _warned_of_numpy = False
 
 
@@ -26,7 +26,7 @@ def choose(
     if residents:
         (first, buffer), *others = residents.items()
         for name, other in others:
-            if str(other.home) != str(buffer.home):
+            if str(other.home) != str(buffer.home) and not (_on_cpu(other) and _on_cpu(buffer)):
                 raise ValueError(
                     f"{first} is on {buffer.home} and {name} is on {other.home}; "
                     f"move one with xpu.asarray({name}, device={str(buffer.home)!r})"
@@ -35,6 +35,8 @@ def choose(
         if isinstance(requested, Device) and requested.id == device.id:
             device = requested
         elif requested is not None and not _describes(requested, device):
+            if _on_cpu(buffer) and _is_cpu(other_cpu := named(requested)):
+                return choose(other_cpu, {}, floats=floats)
             raise ValueError(
                 f"device is {str(requested)!r}, but {first} lives on {device.id}; leave device "
                 f"out, or move it with xpu.asarray({first}, device={str(requested)!r})"
@@ -46,7 +48,7 @@ def choose(
         device = _unasked(adapter is not None and adapter.prefers_cpu, floats)
 
     if device._context is not None:
-        discovery.require_own_drivers()
+        discovery.require_own_driver(device.backend)
         if floats and device._context.float_fault:
             raise DeviceError(
                 f"{device.id} runs only integer ops, because {device._context.float_fault}; "
@@ -62,24 +64,37 @@ def named(name: object, argument: str = "device") -> Device:
     name = _valid_name(name, argument)
     if name == "numpy":
         return NUMPY_DEVICE
-    backend = "opencl" if name == "cpu" else name.partition(":")[0]
-    if backend not in backends.NAMES:
-        raise DeviceError(f"{argument} is {name!r}, but this xpu has no {backend} backend")
-    probe = discovery.probe(backend)
-    matching = [
-        candidate
-        for candidate in probe.candidates
-        if name in (candidate.id, backend) or (name == "cpu" and candidate.driver.info.is_cpu)
-    ]
-    for device in _working(matching):
+    found = list(discovery.probe(backend := name.partition(":")[0]).candidates)
+    matching = [each for each in found if name in (each.id, backend)]
+    for device in _working(discovery.cpus() if name == "cpu" else matching):
         return device
     if matching:
         cause = f"{_faults(matching)}; see `xpu devices`"
-    elif probe.candidates and name != "cpu":
-        cause = f"choose from {', '.join(candidate.id for candidate in probe.candidates)}"
+    elif found:
+        cause = f"choose from {', '.join(candidate.id for candidate in found)}"
     else:
-        cause = f"{probe.reason or 'no OpenCL driver offers the CPU'}; {probe.remedy}"
+        cause = f"{discovery.probe(backend).reason}; {discovery.probe(backend).remedy}"
     raise DeviceError(f"{argument} is {name!r}, which is not available: {cause}")
+
+
+def for_kernel(device: Device, requested: Device | str | None) -> Device:
+    """A user's kernel may call OpenCL's built-ins, so "a CPU" is OpenCL's where there is one."""
+    is_named = requested not in (None, "cpu") or (
+        requested is None and os.environ.get("XPU_DEVICE") == device.id
+    )
+    if device.backend != "cpu" or is_named or discovery.is_inherited("opencl"):
+        return device
+    others = _working(each for each in discovery.cpus() if each.backend == "opencl")
+    return next((each for each in others if not each._driven.float_fault), device)
+
+
+def _is_cpu(device: Device) -> bool:
+    return device._context is not None and device._context.driver.info.is_cpu
+
+
+def _on_cpu(buffer: Buffer) -> bool:
+    """All the CPU's devices can use such an array in place."""
+    return buffer.on_host and _is_cpu(_home_of(buffer))
 
 
 def lives_on(buffer: Buffer, name: str) -> bool:
@@ -92,10 +107,10 @@ def _home_of(buffer: Buffer) -> Device:
 
 
 def _valid_name(name: object, argument: str) -> str:
-    forms = "an id such as 'cuda:0' or 'opencl:1', a backend name, 'cpu' or 'numpy'"
+    forms = "an id such as 'cuda:0' or 'opencl:1', a backend name such as 'cpu', or 'numpy'"
     if not isinstance(name, str):
         raise TypeError(f"{argument} must be an xpu.Device, {forms}, not {type(name).__name__}")
-    if name not in ("cpu", "numpy") and not _NAME.fullmatch(name):
+    if name != "numpy" and not _NAME.fullmatch(name):
         raise ValueError(f"{argument} is {name!r}, which names no device; use {forms}")
     return name
 
@@ -104,8 +119,7 @@ def _describes(requested: object, device: Device) -> bool:
     if isinstance(requested, Device):
         return False
     name = _valid_name(requested, "device")
-    is_cpu = device._context is not None and device._context.driver.info.is_cpu
-    return name in (device.id, device.backend) or (name == "cpu" and is_cpu)
+    return name in (device.id, device.backend) or (name == "cpu" and _is_cpu(device))
 
 
 def _working(candidates: Iterable[Candidate]) -> Iterator[Device]:
@@ -118,7 +132,7 @@ def _faults(candidates: Iterable[Candidate]) -> str:
 
 def _by_preference(prefers_cpu: bool) -> Iterator[Candidate]:
     if prefers_cpu:
-        yield from (c for c in discovery.probe("opencl").candidates if c.driver.info.is_cpu)
+        yield from discovery.cpus()
     yield from discovery.candidates()
 
 
@@ -140,7 +154,7 @@ def _unasked(prefers_cpu: bool, floats: bool) -> Device:
         reasons += filter(None, [_faults(discovery.candidates()), *dict.fromkeys(inexact)])
         warnings.warn(
             f"xpu is using its NumPy reference, which is exact but slow ({'; '.join(reasons)}). "
-            f"For speed, {probes['opencl'].remedy}",
+            f"For speed, {probes['cpu'].remedy}; or {probes['opencl'].remedy}",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -11,9 +11,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from xpu.backends import cache
 from xpu.backends.base import POINTER, Driver, Function, Launch, Signature
 from xpu.core.arrays import Allocator
-from xpu.runtime import cache, dispatch, host_memory
+from xpu.runtime import dispatch, host_memory
 from xpu.runtime.pool import Pool
 from xpu.runtime.spec import KernelSpec
 from xpu.runtime.staging import Staging
@@ -30,6 +31,10 @@ class DeviceContext:
         self._loaded: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
+    def after_fork(self) -> None:
+        """Another thread may have been compiling."""
+        self._lock = threading.Lock()
+
     def loaded(self, key: Hashable, load: Callable[[], T]) -> T:
         """What `load` gave the first time. Code is never unloaded: a graph may still launch it."""
         if key not in self._loaded:
@@ -40,27 +45,28 @@ class DeviceContext:
 
     def function(self, kernel: KernelSpec) -> Function:
         def load() -> Function:
-            binary = cache.compiled(self.driver.compiler, kernel.source)
+            binary = cache.compiled(self.driver.compiler_for(kernel.isa), kernel.source)
             return self.driver.load(binary, kernel.name, kernel.signature)
 
         return self.loaded(kernel, load)
 
-    def run_once(self, binary: bytes, name: str, groups: int, *arrays: NDArray[Any]) -> None:
+    def run_once(
+        self, binary: bytes, name: str, groups: int, block: int, *arrays: NDArray[Any]
+    ) -> None:
         """Run a kernel that questions the device. It may fill the arrays that it takes."""
         driver, leases = self.driver, [self.pool.take(array.nbytes) for array in arrays]
-        places = [
-            (a.reshape(-1).view(np.uint8), b.block) for a, b in zip(arrays, leases, strict=True)
-        ]
+        hosts = [array.reshape(-1).view(np.uint8) for array in arrays]
+        addresses = [lease.block.address for lease in leases]
         with driver.current():
             function = driver.load(binary, name, Signature((POINTER,) * len(arrays)))
-            pointers = tuple((0, block.address) for _, block in places)
+            pointers = tuple((0, address) for address in addresses)
             extents = tuple((0, array.nbytes, True) for array in arrays)
-            launch = Launch(function, (groups, 1, 1), (1, 1, 1), pointers, b"", (), extents)
-            for host, block in places:
-                driver.upload(block.address, host, driver.stream)
+            launch = Launch(function, (groups, 1, 1), (block, 1, 1), pointers, b"", (), extents)
+            for host, address in zip(hosts, addresses, strict=True):
+                driver.upload(address, host, driver.stream)
             driver.launch([launch], [0], driver.stream)
-            for host, block in places:
-                driver.download(host, block.address, driver.stream)
+            for host, address in zip(hosts, addresses, strict=True):
+                driver.download(host, address, driver.stream)
             driver.synchronize(driver.stream)
 
 

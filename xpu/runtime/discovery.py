@@ -16,7 +16,7 @@ from xpu.runtime.device import NUMPY_DEVICE, Device, DeviceContext
 
 _lock = threading.RLock()
 _probes: dict[str, Probe] = {}
-_inherited_drivers = False
+_inherited: set[str] = set()  # backends whose driver a parent process had started
 
 
 class Candidate:
@@ -29,6 +29,7 @@ class Candidate:
 
     def device(self) -> Device | None:
         """The device, once it has passed its check."""
+        require_own_driver(self.backend)
         if self._device is None and self.fault is None:
             with _lock:
                 if self._device is None and self.fault is None:
@@ -38,34 +39,50 @@ class Candidate:
                         self.fault = str(error)
         return self._device
 
+    def after_fork(self) -> None:
+        if self._device is not None:
+            self._device._driven.after_fork()
+
     def _check(self) -> Device:
         info, context = self.driver.info, DeviceContext(self.driver)
-        features = (dispatch.features_of(info.arch) | info.features) - dispatch.disabled_features()
-        fast = dispatch.variant("dot_acc", features)
-        try:
-            wrong = selfcheck.failures(context, features)
-        except Error:
-            if "XPU_DOT4" not in fast.defines:
-                raise
-            wrong = [selfcheck.DOT4]
-        if selfcheck.DOT4 in wrong and "XPU_DOT4" in fast.defines:
-            features -= fast.needs
-            wrong = selfcheck.failures(context, features)
-            if selfcheck.DOT4 not in wrong:
-                message = f"{self.id} fails xpu's check of {fast.name}; using the scalar variant"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+        masked = dispatch.disabled_features()
+        if "portable" in info.features & masked:
+            raise DeviceError("XPU_DISABLE names portable")
+        features = (dispatch.features_of(info.arch) | info.features) - masked
+        wrong = _failures(context, features)
+        # What selfcheck.c is compiled for: a GPU's dot, or a CPU's instruction set.
+        op = "quantize" if "portable" in features else "dot_acc"
+        while wrong and (op == "quantize" or selfcheck.DOT4 in wrong):
+            if (slower := self._without(op, features)) is None:
+                break
+            features, wrong = slower, _failures(context, slower)
         if selfcheck.DOT4 in wrong:
+            selfcheck.failures(context, features)  # If it cannot run at all, this says why.
             raise DeviceError("it gives wrong integer dot products")
         if wrong:
             context.float_fault = f"its floats are not exact (wrong: {', '.join(wrong)})"
-        for name in features & {"vnni", "avx2"}:
-            works = selfcheck.vector_dots_work(context, name)
-            if works is False:
-                message = f"{self.id} fails xpu's check of {name}; using a slower variant"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-            if not works:
-                features -= {name}
+        while not selfcheck.tile_works(context, features):
+            if (slower := self._without("matmul", features)) is None:
+                raise DeviceError("it gives wrong matrix products")
+            features = slower
         return Device(self.id, self.backend, info.name, info.arch, features, context)
+
+    def _without(self, op: str, features: frozenset[str]) -> frozenset[str] | None:
+        """The features that are left once an op's variant has failed, if it has a slower one."""
+        failed = dispatch.variant(op, features)
+        if not (lost := failed.needs - {"portable"}):
+            return None
+        slower = dispatch.variant(op, features - lost).name
+        message = f"{self.id} fails xpu's check of {failed.name}; using the {slower} variant"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return features - lost
+
+
+def _failures(context: DeviceContext, features: frozenset[str]) -> list[str]:
+    try:
+        return selfcheck.failures(context, features)
+    except Error:
+        return [selfcheck.DOT4]
 
 
 @dataclass(frozen=True)
@@ -76,7 +93,6 @@ class Probe:
 
 
 def probe(name: str) -> Probe:
-    require_own_drivers()
     if name not in _probes:
         with _lock:
             if name not in _probes:
@@ -92,27 +108,42 @@ def probe(name: str) -> Probe:
 def candidates() -> Iterator[Candidate]:
     """Every listed device, best first."""
     for name in backends.NAMES:
-        yield from probe(name).candidates
+        if name != "cpu":
+            yield from (each for each in probe(name).candidates if not each.driver.info.is_cpu)
+    yield from cpus()
+
+
+def cpus() -> Iterator[Candidate]:
+    for name in ("cpu", "opencl"):
+        yield from (each for each in probe(name).candidates if each.driver.info.is_cpu)
 
 
 def devices() -> list[Device]:
-    """The devices that work, best first: CUDA, HIP, OpenCL GPUs, OpenCL CPUs, and last `numpy`."""
-    checked = (candidate.device() for candidate in candidates())
+    """The devices that work, best first: CUDA, HIP, OpenCL GPUs, `cpu`, OpenCL CPUs and `numpy`."""
+    checked = (each.device() for each in candidates() if each.backend not in _inherited)
     return [*(device for device in checked if device is not None), NUMPY_DEVICE]
 
 
-def require_own_drivers() -> None:
-    if _inherited_drivers:
+def is_inherited(backend: str) -> bool:
+    return backend in _inherited
+
+
+def require_own_driver(backend: str) -> None:
+    if is_inherited(backend):
         raise DeviceError(
-            "this process was forked after xpu had used a device, and drivers do not survive a "
-            "fork; start workers with multiprocessing.get_context('spawn'), or pass device='numpy'"
+            f"this process was forked after xpu had used {backend}, whose driver does not survive "
+            "a fork; start workers with multiprocessing.get_context('spawn'), or pass device='cpu'"
         )
 
 
 def _after_fork() -> None:
-    global _inherited_drivers, _lock
+    global _lock
     _lock = threading.RLock()
-    _inherited_drivers = _inherited_drivers or any(p.candidates for p in _probes.values())
+    for name, found in _probes.items():
+        for candidate in found.candidates:
+            candidate.after_fork()
+            if not candidate.driver.survives_fork:
+                _inherited.add(name)
 
 
 if hasattr(os, "register_at_fork"):

@@ -28,9 +28,12 @@ ARCHITECTURES = (
 # How vendors name architectures, those without a row included.
 TARGET = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
 
+# What the backend `cpu` probes for. XPU_DISABLE=simd masks them all, and leaves "portable".
+VECTOR_UNITS = frozenset({"vnni", "avxvnni", "avx512", "avx2", "i8mm", "sdot"})
+
 # Names that XPU_DISABLE takes. Those that no row above gives come from a device's driver.
-FEATURES = frozenset(
-    {"simd", "zerocopy", "fp64", "vnni", "avx2"}.union(*(row.features for row in ARCHITECTURES))
+FEATURES = VECTOR_UNITS.union(
+    {"simd", "portable", "zerocopy", "fp64"}, *(row.features for row in ARCHITECTURES)
 )
 
 FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic", "dot", "dot2add", "cumsum", "linear")
@@ -58,6 +61,11 @@ class Variant(NamedTuple):
     # launch gets more: a GPU that drives a display is reset after 2 s, and Ctrl-C should be prompt.
     macs_per_unit: int = 1 << 31
 
+    @property
+    def isa(self) -> str:
+        """The instruction set that its kernels are compiled for, on the CPU."""
+        return self.name if self.family is Family.CPU else ""
+
 
 def _needing(
     feature: str,
@@ -73,21 +81,24 @@ def _needing(
 VARIANTS = (
     _needing("wgmma", GEMM_OPS, 39, Family.HOPPER),
     _needing("mma", GEMM_OPS, 37, MMA=1),
-    _needing("vnni", GEMM_OPS, 35, Family.CPU, VNNI=1),
-    _needing("avx2", GEMM_OPS, 33, Family.CPU, AVX2=1),
     _needing("dp4a", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_DP4A"),
     _needing("sdot4", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_SDOT4"),
     _needing("sudot4", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_SUDOT4"),
     _needing("lookback", ("cumsum",), XPU_IMPL_CVT=1),
     _needing("cvt", _CVT_OPS, XPU_IMPL_CVT=1),
-    _needing("simd", OPS, 31, Family.CPU, SIMD=1),
+    _needing("vnni", _DOT4_OPS, 36, Family.CPU),
+    _needing("avxvnni", _DOT4_OPS, 35, Family.CPU),
+    _needing("avx512", OPS, 34, Family.CPU),
+    _needing("avx2", OPS, 34, Family.CPU),
+    _needing("i8mm", GEMM_OPS, 35, Family.CPU),
+    _needing("sdot", _DOT4_OPS, 34, Family.CPU),
+    _needing("portable", OPS, 32, Family.CPU),
     Variant("scalar", OPS, frozenset(), {}),
 )
 
 _SCALAR_DEFINES: Mapping[str, int | str] = {
     "XPU_DOT4": "XPU_DOT4_SCALAR",
     "XPU_IMPL_CVT": 0,
-    "SIMD": 0,
 }
 
 
@@ -109,7 +120,7 @@ def disabled_features() -> frozenset[str]:
             f"XPU_DISABLE names {', '.join(sorted(unknown))}, which xpu does not know; "
             f"choose from {', '.join(sorted(FEATURES))}"
         )
-    return names | {"vnni", "avx2"} if "simd" in names else names
+    return names | VECTOR_UNITS if "simd" in names else names
 
 
 @functools.cache
@@ -123,7 +134,7 @@ def ladder(op: str, features: frozenset[str]) -> Iterator[frozenset[str]]:
     Where the scalar variant takes masking to reach, every feature is masked with it.
     """
     yield features
-    while needs := variant(op, features).needs:
+    while needs := variant(op, features).needs - {"portable"}:
         features -= needs
         yield features if variant(op, features).needs else frozenset()
 
@@ -140,3 +151,8 @@ def header_defines(features: frozenset[str]) -> dict[str, int | str]:
     """The choices that xpu.h takes, for a kernel that belongs to no single op."""
     chosen = defines("linear", features)
     return {name: value for name, value in chosen.items() if name.startswith("XPU_")}
+
+
+def header_isa(features: frozenset[str]) -> str:
+    """For a user's kernel on the CPU. kernels_src/xpu/cpu.h says why it gets no AVX-512."""
+    return variant("quantize", features - {"avx512"}).isa

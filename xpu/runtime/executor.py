@@ -10,6 +10,7 @@ from itertools import repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from xpu.backends.base import Driver
 from xpu.core.arrays import Allocator
 from xpu.core.errors import Error, OutOfMemory
 from xpu.runtime import staging
@@ -134,16 +135,24 @@ class GraphExecutor(Executor):
     ) -> None:
         driver = self._driver
         assert driver is not None
+        if self._staging is None:  # Any number of threads can share it, with an arena each.
+            if not self._graphs:
+                self._graphs = {None: (_Workspace(), _prepared(driver, program))}
+            allocate(repeat(self._arena), program.arena, arrays, addresses)
+            return self._take(self._graphs[None][1], addresses, stream)
         if driver.is_capturing(stream):  # The caller's graph has to own all that it uses.
             return super()._queue(program, arrays, addresses, stream)
         thread = threading.get_ident() if stream == _PER_THREAD_STREAM else None
         if (found := self._graphs.get(key := (driver, stream, thread))) is None:
-            steps: Any = program.steps
-            steps = [driver.graph(each) if type(each) is tuple else each for each in steps]
-            found = _workspaces.setdefault(key, _Workspace()), steps
+            found = _workspaces.setdefault(key, _Workspace()), _prepared(driver, program)
             self._graphs = dict([*self._graphs.items(), (key, found)][-MAX_STREAMS:])
         workspace, steps = found
         with workspace.lock:
             return self._take(
                 steps, addresses + workspace.reserve(self._arena, program.arena), stream
             )
+
+
+def _prepared(driver: Driver, program: Program) -> list[Any]:
+    steps: Any = program.steps
+    return [driver.graph(each) if type(each) is tuple else each for each in steps]

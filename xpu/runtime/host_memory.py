@@ -5,7 +5,10 @@ That takes a third of the time of a whole `quantize`, so the memory of the resul
 last is used again.
 """
 
+import ctypes
 import math
+import mmap
+import sys
 import weakref
 from collections import deque
 from typing import Any
@@ -15,11 +18,14 @@ from numpy.typing import NDArray
 
 from xpu.core import dtypes
 from xpu.core.arrays import Allocator
+from xpu.core.integers import round_up
 from xpu.core.view import Shape
 
 SMALLEST = 8 << 20
 LARGEST = 128 << 20
 KEPT_BLOCKS = 2
+
+_pointer_at, _OBJECT_HEAD = ctypes.c_void_p.from_address, object.__basicsize__
 
 # A collection may return a block at any moment, in any thread: only atomic steps touch this.
 _idle: deque[NDArray[np.uint8]] = deque(maxlen=KEPT_BLOCKS)
@@ -47,17 +53,26 @@ def _recycled(size: int) -> NDArray[np.uint8]:
     return np.asarray(_Tenant(np.empty(size, np.uint8)))
 
 
+def prefer_huge_pages(address: int, size: int) -> None:
+    """As NumPy does for its own large arrays: fresh memory then takes far fewer faults."""
+    if sys.platform == "linux":
+        start = ctypes.c_void_p(round_up(address, mmap.PAGESIZE))
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size - mmap.PAGESIZE), mmap.MADV_HUGEPAGE)
+
+
 def address_of(array: NDArray[Any]) -> int:
-    return array.ctypes.data
+    """As NumPy's C macro PyArray_DATA finds it, in a quarter of the time of `array.ctypes.data`."""
+    return _pointer_at(id(array) + _OBJECT_HEAD).value or 0
 
 
 def allocator(dtype: str, order: Shape) -> Allocator:
     """For NumPy arrays with their axes in `order`, outermost first."""
     element, back = dtypes.to_numpy(dtype), tuple(np.argsort(order))
+    fewest, most = SMALLEST // element.itemsize, LARGEST // element.itemsize
 
     def row_major(shape: Shape, strides: Shape) -> NDArray[Any]:
-        if SMALLEST <= (size := math.prod(shape) * element.itemsize) <= LARGEST:
-            return _recycled(size).view(element).reshape(shape)
+        if fewest <= (count := math.prod(shape)) <= most:
+            return _recycled(count * element.itemsize).view(element).reshape(shape)
         return np.empty(shape, element)
 
     def permuted(shape: Shape, strides: Shape) -> NDArray[Any]:

@@ -94,7 +94,7 @@ class Builder:
         tensor_maps: tuple[TensorMap, ...] = (),
     ) -> None:
         """Each operand gives a pointer to its first element. That of a constant is null."""
-        kernel = replace(kernel, defines={**self._defines, **kernel.defines})
+        kernel = replace(kernel, defines={**self._defines, **kernel.defines}, isa=self.variant.isa)
         values = apply(kernel.packing.pack, *flattened(params))
         geometry = (groups, 1, 1), (kernel.block, 1, 1)
         self.call(self.context.function(kernel), *geometry, operands, values, written, tensor_maps)
@@ -128,8 +128,8 @@ class Builder:
         self._add(Evaluate((), function), views, written)
 
     def checkpoint(self) -> None:
-        """End a run of launches. Between runs on a CPU, Ctrl-C is seen."""
-        if self.shares_host_memory:
+        """End a run of launches. OpenCL waits for each run on host memory, and sees Ctrl-C then."""
+        if self.shares_host_memory and not self.context.driver.has_pointers:
             self._add(None, [], ())
 
     def _add(self, command: Any, views: Sequence[View | None], written: Collection[int]) -> None:

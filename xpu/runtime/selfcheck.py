@@ -1,18 +1,20 @@
 """The known-answer check that a device passes before its first use."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xpu.backends import cache
 from xpu.core.errors import Error
-from xpu.runtime import cache, dispatch, sources
+from xpu.runtime import dispatch, sources
 from xpu.runtime.device import DeviceContext
+from xpu.runtime.spec import Defines
 
 DOT4 = "dot4"
 _COLUMNS = (DOT4,) * 4 + ("divide", "square root", "unfused multiply-add") + ("rounding",) * 2
 _ROWS = 256
+_SIDE = 64
 
 # Rows of (x, y, x / y) as bits. NumPy cannot be asked: the host may be flushing denormals.
 _DENORMALS = np.array(
@@ -48,19 +50,27 @@ def _answers(pairs: NDArray[np.float32]) -> NDArray[Any]:
 
 
 def _run(
-    context: DeviceContext, file: str, defines: Mapping[str, int | str], pairs: NDArray[np.uint32]
-) -> NDArray[np.uint32]:
-    results = np.zeros((len(pairs), len(_COLUMNS)), np.uint32)
-    binary = cache.compiled(context.driver.compiler, sources.assemble(file, defines))
-    context.run_once(binary, "selfcheck", len(pairs), pairs, results)
-    return results
+    context: DeviceContext,
+    file: str,
+    defines: Defines,
+    isa: str,
+    sizes: tuple[int, int],
+    *arrays: NDArray[Any],
+) -> None:
+    binary = cache.compiled(context.driver.compiler_for(isa), sources.assemble(file, defines))
+    context.run_once(binary, "selfcheck", *sizes, *arrays)
 
 
 def failures(context: DeviceContext, features: frozenset[str]) -> list[str]:
     """What the device gets wrong. Raises xpu.Error if it cannot run the check at all."""
     pairs = _pairs()
     words = np.concatenate([pairs.view(np.uint32), _DENORMALS[:, :2]])
-    results = _run(context, "selfcheck.c", dispatch.header_defines(features), words)
+    results, isa = (
+        np.zeros((len(words), len(_COLUMNS)), np.uint32),
+        dispatch.variant("quantize", features).isa,
+    )
+    defines = dispatch.header_defines(features)
+    _run(context, "selfcheck.c", defines, isa, (len(words), 1), words, results)
     wrong = (results[:_ROWS] != _answers(pairs)).any(axis=0)
     names = [name for name, failed in zip(_COLUMNS, wrong, strict=True) if failed]
     if (results[_ROWS:, _COLUMNS.index("divide")] != _DENORMALS[:, 2]).any():
@@ -68,12 +78,18 @@ def failures(context: DeviceContext, features: frozenset[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def vector_dots_work(context: DeviceContext, feature: str) -> bool | None:
-    """Whether `vnni` or `avx2` is right. None if the driver compiles for a CPU without it."""
-    pairs = _pairs()
-    defines = {"VNNI": int(feature == "vnni"), "AVX2": int(feature == "avx2")}
+def tile_works(context: DeviceContext, features: frozenset[str]) -> bool:
+    """Whether the gemm variant's tile is right. No two rows or columns give the same sums."""
+    variant = dispatch.variant("matmul", features)
+    if variant.family is not dispatch.Family.CPU:
+        return True
+    words = np.arange(2 * _SIDE * _SIDE, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    a, b = (words * words >> 24).astype(np.int8).reshape(2, _SIDE, _SIDE)
+    a[0], b[0], a[1], b[1] = -128, -128, 127, 127  # where 16 bits would saturate
+    defines = {**dispatch.defines("matmul", features), "SIGNED1": 1, "SIGNED2": 1}
+    sums = np.zeros((_SIDE, _SIDE), np.int32)
     try:
-        results = _run(context, "gemm/cpu/selfcheck.c", defines, pairs.view(np.uint32))
+        _run(context, "gemm/cpu/selfcheck.c", defines, variant.isa, (_SIDE, 1), a, b, sums)
     except Error:
         return False
-    return bool((results[:, 0] == _answers(pairs)[:, 0]).all()) if results[0, 1] else None
+    return bool((sums == a.astype(np.int32) @ b.T).all())

@@ -33,6 +33,7 @@ class KernelSpec:
     shared: int = 0
     tensor_maps: int = 0
     dependent: bool = False  # whether it calls wait_for_previous_grid
+    isa: str = ""  # on the CPU
 
     def __hash__(self) -> int:
         return hash((self.file, self.block, *sorted(self.defines.items())))
@@ -46,7 +47,7 @@ class KernelSpec:
         each = " ".join(f"X({k}, __VA_ARGS__)" for k in range(self.pointers))
         own: Defines = {"NAME": self.name, "GROUP": self.block, "OPERANDS": self.pointers}
         head = sources.assemble("prelude.h", {**self.defines, **own, "EACH_OPERAND(X, ...)": each})
-        return head + _layout(self)[0] + sources.assemble(self.file, {})
+        return head + _layout(self)[0] + sources.assemble(self.file, {}) + "XPU_IMPL_EXPORT(NAME)\n"
 
     @property
     def packing(self) -> struct.Struct:

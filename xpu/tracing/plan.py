@@ -51,7 +51,7 @@ class Plan:
         buffers = [*(b for b in named.values() if b.home), *named.values()]
         model = buffers[0] if buffers else arrays.read("", np.empty(0)).buffer
         assert model.adapter is not None
-        device = _device_of(trace, named)
+        device = _device_of(trace, named, jitted)
 
         results: list[tuple[View, Shape]] = []
         slots = mapped(lambda each: _slot_of(each, trace, model.adapter, results), returned)  # type: ignore[arg-type]
@@ -65,7 +65,7 @@ class Plan:
         builder = _lowered(trace, device, {view.buffer for view, _ in results})
         program = builder.finish([view.buffer for view in (*inputs, *(v for v, _ in results))])
         ordering, arena = _ordering(device, model, inputs, builder)
-        is_graph = jitted and len(builder) >= _SHORTEST_GRAPH and not builder.shares_host_memory
+        is_graph = jitted and len(builder) >= _SHORTEST_GRAPH and device._context is not None
         self.run = (GraphExecutor if is_graph else Executor)(
             device, ordering, allocators, arena
         ).run
@@ -93,7 +93,7 @@ def _label(trace: Trace, buffer: Buffer) -> str:
     return name if namesakes[0] is buffer else f"{name} (number {namesakes.index(buffer) + 1})"
 
 
-def _device_of(trace: Trace, named: dict[str, Buffer]) -> Device:
+def _device_of(trace: Trace, named: dict[str, Buffer], jitted: bool) -> Device:
     floats = any(node.floats for node in trace.nodes)
     asked = [fixed(d) for node in trace.nodes if (d := node.kwargs.get("device")) is not None]
     distinct = {id(each): each for each in asked}.values() or [None]
@@ -103,7 +103,8 @@ def _device_of(trace: Trace, named: dict[str, Buffer]) -> Device:
             f"device is {first} for one op and {other} for another, but a jitted function runs on "
             "one device; name the same one, or split the function"
         )
-    return first
+    is_lone_kernel = not jitted and trace.nodes[0].op.reference is None
+    return choice.for_kernel(first, asked[0] if asked else None) if is_lone_kernel else first
 
 
 def _slot_of(

@@ -17,7 +17,7 @@ XPU_FN Vector four_dots(Bytes row, Bytes* columns, uint32_t depth, int64_t ahead
   for (; k + VECTOR_BYTES <= depth; k += VECTOR_BYTES) {
     UNROLLED for (int j = 0; j < 4; j++) {
       prefetch_l2(columns[j] + k + ahead);
-      sums[j] = dots(sums[j], load_vector(row + k), load_vector(columns[j] + k) ^ FLIP);
+      sums[j] = dots(sums[j], load<Vector>(row + k), load<Vector>(columns[j] + k) ^ FLIP);
     }
   }
   if (k < depth) {
@@ -44,7 +44,6 @@ XPU_FN Vector column_dots(const Gemm* p, Spot spot, int64_t ahead) {
 }
 
 KERNEL(const Params params) {
-  allow_assembly();
   const Gemm p = GEMM;
   const uint64_t panels = cdiv(columns_to_visit(&params), PANEL), count = params.batches * panels;
   const uint64_t begin = count * xpu_group_id(0) / xpu_num_groups(0);
@@ -52,8 +51,10 @@ KERNEL(const Params params) {
   uint32_t excess[MAX_ROWS];
   for (uint64_t i = begin; i < count * (xpu_group_id(0) + 1) / xpu_num_groups(0); i++) {
     Spot corner = {i / panels, 0, i % panels * PANEL};
-    for (uint32_t r = 0; (i == begin || !corner.column) && r < params.m; r++)
-      excess[r] = excess_of(row_address(&p, A, corner.batch, r), params.k);
+    for (uint32_t r = 0; (i == begin || !corner.column) && r < params.m; r++) {
+      const Bytes row = row_address(&p, A, corner.batch, r);
+      find_excess<1>(&excess[r], &row, params.k);
+    }
 
     Panel panel;
     Sums sums[MAX_ROWS];

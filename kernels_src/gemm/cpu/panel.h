@@ -44,7 +44,7 @@ XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32
   Bytes to = address(p, OUT, batch, row, panel->column / RUN);
   if (RUN > 1) {
     uint32_t best = 0;
-    VECTORISED for (int j = 0; j < PANEL; j++) best = max(best, sort_key(sums->at[j]));
+    VECTORISED for (int j = 0; j < PANEL; j++) best = max_u32(best, sort_key(sums->at[j]));
     write_element(WORD, to, best);
   } else if (count == PANEL && p->params->of[OUT].n == element_size(TYPE0)) {
     VECTORISED for (int j = 0; j < PANEL; j++)

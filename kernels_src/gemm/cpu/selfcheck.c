@@ -1,20 +1,23 @@
-/* The known-answer check of VNNI or AVX2: a signed dot, and whether the compiler's target has it. */
+/* The known-answer check of a CPU's tile: a group finds one row of 64 by 64 sums, 64 bytes deep. */
 #include "elements.h"
-
-#define SIGNED1 1
-#define SIGNED2 1
-#if VNNI ? defined(__AVX512BW__) : defined(__AVX2__)
 #include "gemm/cpu/vectors.h"
-#endif
+#include "gemm/cpu/tile.h"
 
-XPU_KERNEL selfcheck(XPU_GLOBAL const uint32_t* pairs, XPU_GLOBAL uint32_t* results) {
-  results += 9 * xpu_global_id(0), pairs += 2 * xpu_global_id(0);
-#ifdef LANES
-  allow_assembly();
-  Vector a = pairs[0], b = pairs[1];
-  results[0] = dots(a, a, b ^ FLIP).s7 - excess_of((Bytes)pairs, 4);
-  results[1] = 1;
-#else
-  results[1] = 0;
-#endif
+XPU_KERNEL selfcheck(Bytes a, Bytes b, uint32_t* sums) {
+  enum { DEPTH = 64, SIDE = 64 };
+  alignas(64) uint8_t room[2 * TILE_M * DEPTH];
+  Rows rows = {{}, room};
+  for (uint32_t r = 0; r < TILE_M; r++) rows.lines[r] = a + min_u32(xpu_group_id(0) / TILE_M * TILE_M + r, SIDE - 1) * DEPTH;
+  prepare(rows, DEPTH);
+  for (uint32_t across = 0; across < SIDE; across += STRIP) {
+    Vector strip[DEPTH / 4][VECTORS], tile[TILE_M][VECTORS];
+    ROLLED for (uint32_t i = 0; i < DEPTH / 4 * STRIP; i++)
+      ((uint32_t*)strip)[i] = load<uint32_t>(b + (across + i % STRIP) * DEPTH + i / STRIP * 4) ^ FLIP;
+    ROLLED for (uint32_t i = 0; i < DEPTH / 8 * VECTORS; i++)
+      arrange(strip[i / VECTORS * 2][i % VECTORS], strip[i / VECTORS * 2 + 1][i % VECTORS]);
+    multiply<TILE_M>(tile, rows, strip[0], DEPTH, a);
+    const uint32_t r = xpu_group_id(0) % TILE_M;
+    __builtin_memcpy(sums + xpu_group_id(0) * SIDE + across, tile[r], sizeof tile[r]);
+  }
 }
+XPU_IMPL_EXPORT(selfcheck)

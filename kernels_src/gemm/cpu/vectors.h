@@ -1,103 +1,118 @@
-/* A CPU's vectors of words, and the int8 dot on them: VNNI, AVX2's pmaddwd, or plain OpenCL C. */
-#if VNNI
+/* A CPU's vectors of words, and its int8 dot on them. The compiler's target picks the instruction. */
+#if defined(__AVX512BW__)
 #define LANES 16
-typedef uint16 Vector;
-#else
+#elif defined(__AVX2__)
 #define LANES 8
-typedef uint8 Vector;
+#else
+#define LANES 4
 #endif
 #define VECTOR_BYTES (4 * LANES)
 
-#define JOINED(name, size) name##size
-#define SIZED(name, size) JOINED(name, size)
+template <class T, int count> using VectorOf = T __attribute__((ext_vector_type(count)));
+typedef VectorOf<uint32_t, LANES> Vector;
+typedef VectorOf<int16_t, 2 * LANES> Shorts;
 
-typedef Vector __attribute__((aligned(1))) LooseVector;
-typedef uint32_t __attribute__((aligned(1))) LooseWord;
-
-/* VNNI multiplies unsigned by signed bytes. For any other pair, b's top bits are flipped first. That
- * adds to each sum what a column of flipped zeros would give. */
-#define FLIP (VNNI && SIGNED1 == SIGNED2 ? 0x80808080u : 0u)
-
-/* Every kernel here calls this. PoCL 4 to 6 look for calls to these two functions, and where one of
- * them does not exist, they take inline assembly for a call to it and abort the process. */
-#if defined(XPU_IMPL_POCL_4_TO_6) && (VNNI || AVX2)
-#define STAND_IN(name) \
-  __attribute__((weak, noinline)) void* name(size_t size, size_t alignment, size_t extra) { return 0; }
-STAND_IN(__pocl_local_mem_alloca)
-STAND_IN(__pocl_work_group_alloca)
-XPU_FN void allow_assembly(void) { __pocl_local_mem_alloca(4, 4, 0), __pocl_work_group_alloca(4, 4, 0); }
-#else
-XPU_FN void allow_assembly(void) {}
-#endif
-
-#if VNNI
-XPU_FN Vector dots(Vector sums, Vector a, Vector flipped_b) {
-  Vector u = SIGNED1 ? flipped_b : a, s = SIGNED1 ? a : flipped_b;
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(u), "v"(s));
-  return sums;
+template <class T> XPU_FN T load(const void* p) {
+  T value;
+  __builtin_memcpy(&value, p, sizeof value);
+  return value;
 }
-#else
-/* The even or the odd bytes, as 16-bit numbers. */
-XPU_FN short16 widened(Vector bytes, int is_odd, int is_signed) {
-  ushort16 high = is_odd ? as_ushort16(bytes) : as_ushort16(bytes) << (ushort)8;
-  return is_signed ? as_short16(high) >> (short)8 : as_short16(high >> (ushort)8);
-}
-
-XPU_FN Vector pair_dots(short16 a, short16 b) {
-#if AVX2
-  Vector sums;
-  __asm__("vpmaddwd %2, %1, %0" : "=x"(sums) : "x"(a), "x"(b));
-  return sums;
-#else
-  int16 products = convert_int16(a) * convert_int16(b);
-  return as_uint8(products.even + products.odd);
-#endif
-}
-
-XPU_FN Vector dots(Vector sums, Vector a, Vector b) {
-  return sums + pair_dots(widened(a, 0, SIGNED1), widened(b, 0, SIGNED2)) +
-         pair_dots(widened(a, 1, SIGNED1), widened(b, 1, SIGNED2));
-}
-#endif
-
-XPU_FN Vector evens(Vector a, Vector b) { return (Vector)(a.even, b.even); }
-XPU_FN Vector odds(Vector a, Vector b) { return (Vector)(a.odd, b.odd); }
-
-XPU_FN Vector load_vector(Bytes p) { return *(XPU_GLOBAL LooseVector*)p; }
 
 /* Up to `count` bytes, then zeros. */
 XPU_FN Vector load_some(Bytes p, uint32_t count) {
-  if (count >= VECTOR_BYTES) return load_vector(p);
-  union { Vector whole; uint8_t bytes[VECTOR_BYTES]; } v = {(Vector)0};
-#if VNNI
-  __asm__("kmovq %2, %%k1; vmovdqu8 (%1), %0 %{%%k1%}%{z%}"
-          : "=v"(v.whole) : "r"(p), "r"(((uint64_t)1 << count) - 1) : "k1");
+  if (count >= VECTOR_BYTES) return load<Vector>(p);
+  Vector v = 0;
+#ifdef __AVX512BW__
+  __asm__("vmovdqu8 (%1), %0 %{%2%}%{z%}" : "=v"(v) : "r"(p), "Yk"(((uint64_t)1 << count) - 1), "m"(*p) : "memory");
 #else
-  for (uint32_t i = 0; i < count; i++) v.bytes[i] = p[i];
+  __builtin_memcpy(&v, p, count);
 #endif
-  return v.whole;
+  return v;
 }
 
-/* Into L2. On Zen 4, prefetching into L1 makes a search of one query take a third longer. */
-XPU_FN void prefetch_l2(Bytes p) {
-#if VNNI || AVX2
-  __asm__ volatile("prefetcht1 %0" :: "m"(*p));
+/* A vector made of pick(0), pick(1) and so on, which count through a and then b. */
+template <int... i> struct Indices {};
+template <class T, T... i> using IndicesOf = Indices<i...>;
+template <class V, class Pick, int... i> XPU_FN auto shuffled(V a, V b, Pick pick, Indices<i...>) {
+  return __builtin_shufflevector(a, b, pick(i)...);
+}
+#define SHUFFLED(count, a, b, index) shuffled(a, b, [](int i) { return index; }, __make_integer_seq<IndicesOf, int, count>())
+
+XPU_FN Vector evens(Vector a, Vector b) { return SHUFFLED(LANES, a, b, 2 * i); }
+XPU_FN Vector odds(Vector a, Vector b) { return SHUFFLED(LANES, a, b, 2 * i + 1); }
+XPU_FN void transpose(Vector (&v)[LANES]) {
+  UNROLLED for (int round = 1; round < LANES; round *= 2) {
+    Vector next[LANES];
+    UNROLLED for (int j = 0; j < LANES / 2; j++)
+      next[j] = evens(v[2 * j], v[2 * j + 1]), next[j + LANES / 2] = odds(v[2 * j], v[2 * j + 1]);
+    UNROLLED for (int j = 0; j < LANES; j++) v[j] = next[j];
+  }
+}
+XPU_FN uint32_t total(Vector v) { return __builtin_reduce_add(v); }
+
+/* Lane i is the sum of two products of the 16-bit numbers 2i and 2i + 1. */
+XPU_FN Vector pair_dots(Shorts a, Shorts b) {
+#if defined(__AVX512BW__)
+  return (Vector)__builtin_ia32_pmaddwd512(a, b);
+#elif defined(__AVX2__)
+  return (Vector)__builtin_ia32_pmaddwd256(a, b);
+#else
+  typedef VectorOf<int32_t, 2 * LANES> Wide;
+  const Wide products = __builtin_convertvector(a, Wide) * __builtin_convertvector(b, Wide);
+  return (Vector)(products.even + products.odd);
 #endif
 }
 
-XPU_FN uint32_t total(Vector v) {
-  uint8 eight = v.s01234567;
-#if LANES == 16
-  eight += v.hi;
+/* dots(sums, a, b ^ FLIP) adds to each lane the dot of four bytes of a and of b, and an excess that
+ * depends on a alone: what b = 0 would give. The flip turns b's bytes into those that the instruction
+ * takes beside a's. */
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define HAS_DOT4 1
+#define FLIP (SIGNED1 == SIGNED2 ? 0x80808080u : 0u)
+XPU_FN Vector mixed_dots(Vector sums, Vector u, Vector s) {
+#ifdef __AVX512VNNI__
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(u), "v"(s));
+#else
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(u), "x"(s));
 #endif
-  uint4 four = eight.lo + eight.hi;
-  return four.x + four.y + four.z + four.w;
+  return sums;
 }
+XPU_FN Vector dots(Vector sums, Vector a, Vector b) { return SIGNED1 ? mixed_dots(sums, b, a) : mixed_dots(sums, a, b); }
 
-/* What the flip adds to each sum of a row. */
-XPU_FN uint32_t excess_of(Bytes row, uint32_t depth) {
-  Vector sums = 0;
-  for (uint32_t k = 0; FLIP && k < depth; k += VECTOR_BYTES)
-    sums = dots(sums, load_some(row + k, depth - k), (Vector)FLIP);
-  return total(sums);
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define HAS_DOT4 1
+#define FLIP (SIGNED1 != SIGNED2 ? 0x80808080u : 0u)
+XPU_FN Vector alike_dots(Vector sums, Vector a, Vector b, int is_signed) {
+  if (is_signed) __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+  else __asm__("udot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+  return sums;
+}
+XPU_FN Vector dots(Vector sums, Vector a, Vector b) { return alike_dots(sums, a, b, SIGNED1); }
+
+#else /* vpmaddubsw would saturate, so bytes are widened first. */
+#define HAS_DOT4 0
+#define FLIP 0u
+#endif
+
+/* The even or the odd bytes, as 16-bit numbers. */
+XPU_FN Shorts widened(Vector bytes, int is_odd, int is_signed) {
+  typedef VectorOf<uint16_t, 2 * LANES> Unsigned;
+  const Unsigned high = is_odd ? (Unsigned)bytes : (Unsigned)bytes << 8;
+  return is_signed ? (Shorts)high >> 8 : (Shorts)(high >> 8);
+}
+XPU_FN Vector widened_dots(Vector sums, Vector a, int a_signed, Vector b, int b_signed) {
+  return sums + pair_dots(widened(a, 0, a_signed), widened(b, 0, b_signed)) +
+         pair_dots(widened(a, 1, a_signed), widened(b, 1, b_signed));
+}
+#if !HAS_DOT4
+XPU_FN Vector dots(Vector sums, Vector a, Vector b) { return widened_dots(sums, a, SIGNED1, b, SIGNED2); }
+#endif
+
+/* What the flip adds to each sum of `count` rows. Their chains of additions overlap. */
+template <int count> XPU_FN void find_excess(uint32_t* excess, const Bytes* rows, uint32_t depth) {
+  Vector sums[count] = {};
+  for (uint32_t k = 0; FLIP && k < depth; k += VECTOR_BYTES) {
+    UNROLLED for (int r = 0; r < count; r++) sums[r] = dots(sums[r], load_some(rows[r] + k, depth - k), (Vector)FLIP);
+  }
+  UNROLLED for (int r = 0; r < count; r++) excess[r] = total(sums[r]);
 }

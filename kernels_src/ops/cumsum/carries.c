@@ -3,7 +3,7 @@
 
 KERNEL(Layout layout) {
   const Pointers pointers = POINTERS;
-  uint32_t batch = SIMD ? layout.batch : 1, row = (uint32_t)xpu_global_id(0) * batch;
+  uint32_t batch = CPU ? layout.batch : 1, row = (uint32_t)xpu_global_id(0) * batch;
   for (uint32_t end = min_u32(row + batch, layout.size); row < end; row++) {
     Bytes p = locate(&layout, pointers, row).address[0];
     Sum carry = NOTHING;

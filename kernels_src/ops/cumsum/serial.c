@@ -6,12 +6,9 @@
  */
 #include "ops/cumsum/sums.h"
 
-#define PASTED(a, b) a##b
-#define VECTOR_OF(type) PASTED(type, 16)
-
-#if SIMD
+#if CPU
 #define PACK 16
-typedef VECTOR_OF(BUILTIN) Pack;
+typedef Sum Pack __attribute__((ext_vector_type(PACK)));
 #else
 #define PACK 1
 typedef Sum Pack;
@@ -51,11 +48,12 @@ XPU_FN void store_pack(int k, const Layout* layout, Place place, uint32_t positi
 #if ALONG
 XPU_FN Pack last_of(Pack v) { return v.sf; }
 XPU_FN Pack scanned(Pack v) {
-  const Sum z = NOTHING;
-  v += (Pack)(z, v.s0, z, v.s2, z, v.s4, z, v.s6, z, v.s8, z, v.sa, z, v.sc, z, v.se);
-  v += (Pack)(z, z, v.s11, z, z, v.s55, z, z, v.s99, z, z, v.sdd);
-  v += (Pack)(z, z, z, z, v.s3333, z, z, z, z, v.sbbbb);
-  return v + (Pack)(z, z, z, z, z, z, z, z, v.s77777777);
+  enum { Z = PACK };
+  const Pack z = NOTHING;
+  v += __builtin_shufflevector(v, z, Z, 0, Z, 2, Z, 4, Z, 6, Z, 8, Z, 10, Z, 12, Z, 14);
+  v += __builtin_shufflevector(v, z, Z, Z, 1, 1, Z, Z, 5, 5, Z, Z, 9, 9, Z, Z, 13, 13);
+  v += __builtin_shufflevector(v, z, Z, Z, Z, Z, 3, 3, 3, 3, Z, Z, Z, Z, 11, 11, 11, 11);
+  return v + __builtin_shufflevector(v, z, Z, Z, Z, Z, Z, Z, Z, Z, 7, 7, 7, 7, 7, 7, 7, 7);
 }
 #else
 XPU_FN Pack last_of(Pack v) { return v; }
@@ -101,7 +99,7 @@ XPU_FN void scan_rows(const Layout* layout, Place place, uint32_t rows) {
 
 KERNEL(Layout layout) {
   const Pointers pointers = POINTERS;
-#if SIMD
+#if CPU
   for (uint32_t row = batch_begin(&layout), end = batch_end(&layout); row < end;) {
     Place place = locate(&layout, pointers, row);
     uint32_t rows = ALONG ? 1 : min_u32(min_u32(end - row, layout.axes[0].extent - place.column), PACK);

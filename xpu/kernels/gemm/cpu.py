@@ -1,5 +1,6 @@
 """Gemms on a CPU: kernels_src/gemm/cpu/gemv.c for a few rows, and else panels.c."""
 
+import functools
 from collections.abc import Sequence
 
 from xpu.core.integers import cdiv, round_up
@@ -12,10 +13,10 @@ from xpu.kernels.loops.elementwise import copy
 from xpu.runtime.program import Builder
 
 _PANEL = 64
-_PACKED_BYTES = 512 << 10  # for each task: half of a small L2
-_ROOM_BYTES = 64 << 20  # for all tasks together
-_SMALLEST_TASK = 1 << 20  # multiply-adds; fewer are not worth waking a core for
-_TASKS_PER_CORE = 4
+_PACKED_BYTES = 512 << 10  # for each thread: half of a small L2
+_TILE_M = 6
+_SMALLEST_TASK = 1 << 22  # multiply-adds; fewer are not worth waking a core for
+_TASKS_PER_CORE = 8
 
 RUNS: tuple[int, ...] = (_PANEL,)
 
@@ -32,33 +33,35 @@ def repacked(builder: Builder, lines: Sequence[View]) -> Sequence[View]:
 
 
 def launch(builder: Builder, gemm: Gemm) -> None:
-    batches, m, n, k = gemm.shape
-    defines = {"VNNI": 0, "AVX2": 0, **builder.variant.defines}
+    (batches, m, n, k), threads = gemm.shape, builder.info.units
     across = gemm.views[B].strides[K] != 1 and k > 1
-    worth = max(batches * max(m, GEMV_ROWS) * gemm.visited * k // _SMALLEST_TASK, 1)
-    cores = min(builder.info.units, worth)
-    tasks = min(cores * _TASKS_PER_CORE, worth, tile_count(gemm, GEMV_ROWS, _PANEL))
+    worth = batches * round_up(m, GEMV_ROWS) * gemm.visited * k // _SMALLEST_TASK
     if m <= GEMV_ROWS and not across:
-        problem.launch(builder, "cpu/gemv.c", gemm, defines, tasks, 1)
+        most = apply(min, threads * _TASKS_PER_CORE, tile_count(gemm, GEMV_ROWS, _PANEL))
+        problem.launch(builder, "cpu/gemv.c", gemm, {}, apply(_clamped, worth, most), 1)
         return
 
-    panel_bytes = _PANEL * round_up(k, 64)
-    panels = 2 if 2 * panel_bytes <= _PACKED_BYTES else 1
+    line_bytes = round_up(k, 64)
+    fitting = min(_PACKED_BYTES // line_bytes, batches * n // (2 * threads)) // _PANEL
+    panels = 4 if fitting >= 4 else 2 if fitting >= 2 else 1
     blocks = batches * cdiv(n, panels * _PANEL)
-    row_tasks = apply(_row_tasks, blocks, m, cores)
-    most = max(min(_ROOM_BYTES, builder.block_bytes) // (panels * panel_bytes), 1)
-    tasks = min(tasks, blocks * row_tasks, most)
-    room = builder.temporary((tasks, panels * panel_bytes), "uint8")
-    defines.update(PANELS=panels, ACROSS=int(across))
-    problem.launch(
-        builder, "cpu/panels.c", gemm, defines, tasks, 1, spare=room, row_tasks=row_tasks
-    )
+    row_tasks = apply(_row_tasks, blocks, m, apply(_clamped, worth, threads))
+    room = builder.temporary((threads, panels * _PANEL + 2 * _TILE_M, line_bytes), "uint8")
+    groups, defines = apply(_clamped, worth, blocks * row_tasks), {"ACROSS": int(across)}
+    tasks = row_tasks, panels
+    problem.launch(builder, "cpu/panels.c", gemm, defines, groups, 1, spare=room, tasks=tasks)
 
 
+def _clamped(wanted: int, most: int) -> int:
+    return max(min(wanted, most), 1)
+
+
+@functools.lru_cache(maxsize=1024)
 def _row_tasks(blocks: int, m: int, cores: int) -> int:
-    """Packing a block takes about as long as 32 rows do."""
-    return min(range(1, cores + 1), key=lambda t: cdiv(blocks * t, cores) * (cdiv(m, t) + 32))
+    """Packing takes about as long as 32 rows do, and cores end about a third of a task apart."""
+    counts = range(1, 2 * cores + 1 if cores > 1 else 2)
+    return min(counts, key=lambda t: (cdiv(blocks * t, cores) + 0.3) * (cdiv(m, t) + 32))
 
 
-def top_k_group(builder: Builder, candidates: int) -> int:
-    return 1
+def top_k_kernel(builder: Builder, candidates: int) -> tuple[str, int]:
+    return "gemm/cpu/top_k.c", 1

@@ -12,7 +12,7 @@ from xpu.kernels.gemm import problem, tiled
 from xpu.kernels.gemm.problem import OUT, A, B, Gemm, N
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
 from xpu.kernels.gemm.repack import repacked as repacked
-from xpu.kernels.gemm.tiled import top_k_group as top_k_group
+from xpu.kernels.gemm.tiled import top_k_kernel as top_k_kernel
 from xpu.kernels.loops.gpu import VECTOR_BYTES
 from xpu.runtime.program import Builder
 

@@ -39,7 +39,8 @@ class Params(NamedTuple):
     length: u32  # K without it
     listed: u32  # with a gather: the runs in each batch's list,
     run: u32  # and the columns in each
-    row_tasks: u32  # on a CPU: into how many tasks the rows are cut
+    row_tasks: u32  # on a CPU: into how many tasks the rows are cut,
+    panels: u32  # and how many panels each one has
 
 
 class Epilogue(StrEnum):
@@ -115,7 +116,8 @@ class Planner(Protocol):
 
     def launch(self, builder: Builder, gemm: Gemm) -> None: ...
 
-    def top_k_group(self, builder: Builder, candidates: int) -> int: ...
+    def top_k_kernel(self, builder: Builder, candidates: int) -> tuple[str, int]:
+        """Its file, and the size of its groups."""
 
 
 def gemm_of(builder: Builder, epilogue: Epilogue, out: View, a: Side, b: Side) -> Gemm:
@@ -143,7 +145,7 @@ def launch(
     block: int,
     *,
     spare: View | None = None,
-    row_tasks: int = 1,
+    tasks: tuple[int, int] = (0, 0),
     tensor_maps: tuple[TensorMap, ...] = (),
     shared: int = 0,
     dependent: bool = False,
@@ -161,9 +163,7 @@ def launch(
     strides = [Strides(*view.strides) for view in views]
     values = [0 if view.constant is None else view.constant for view in views]
     listing = (gather.lists.shape[-1], gather.run) if gather else (0, 0)
-    params = Params._make(
-        (strides, values, *gemm.shape, gemm.length % (1 << 32), *listing, row_tasks)
-    )
+    params = Params._make((strides, values, *gemm.shape, gemm.length % (1 << 32), *listing, *tasks))
     kernel = KernelSpec(
         f"gemm/{file}", defines, 8, Params, block, shared, len(tensor_maps), dependent
     )

@@ -29,5 +29,5 @@ def tile_count(gemm: Gemm, m: int, n: int) -> int:
     return gemm.shape[BATCH] * cdiv(gemm.shape[M], m) * cdiv(gemm.visited, n)
 
 
-def top_k_group(builder: Builder, candidates: int) -> int:
-    return min(builder.info.max_group, 1024 if candidates > 4096 else 256)
+def top_k_kernel(builder: Builder, candidates: int) -> tuple[str, int]:
+    return "gemm/top_k.c", min(builder.info.max_group, 1024 if candidates > 4096 else 256)

@@ -101,7 +101,7 @@ def _select(
         "DISTANCES": int(least_wins),
         "ROOM": next((room for room in _ROOMS if room >= 2 * selection.pitch), _ROOMS[-1]),
     }
-    group = planner(builder).top_k_group(builder, selection.fresh)
-    kernel = KernelSpec("gemm/top_k.c", defines, 4, Selection, group)
+    file, group = planner(builder).top_k_kernel(builder, selection.fresh)
+    kernel = KernelSpec(file, defines, 4, Selection, group)
     queries = fresh.shape[0] * fresh.shape[1]
     builder.launch(kernel, queries, operands, selection, (0, 1) if scores else (2,))

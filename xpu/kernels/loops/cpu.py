@@ -8,7 +8,8 @@ from xpu.kernels.loops.layout import Body, Loop, Mode, mode_along, stepped_modes
 from xpu.runtime.program import Builder
 
 _TASKS_PER_CORE = 8
-_SMALLEST_TASK = 1 << 14  # elements; less is not worth waking a core for
+_SMALLEST_TASK = 1 << 16  # elements; less is not worth waking a core for
+STREAMED = 1 << 23  # elements, from which a result is written past the caches
 _CACHE_LINE = 64
 _PACK = 16  # elements in a scan's vector
 
@@ -31,7 +32,9 @@ def _launch(
 
 def map_elements(builder: Builder, body: Body, operands: Operands) -> None:
     modes = layout.with_table(body, operands, [*map(mode_along, operands)])
-    _launch(builder, body, Loop.MAP, operands, modes, _CACHE_LINE)
+    result = operands[0]
+    streams = result.size >= STREAMED and modes[0] == Mode.ADJACENT and result.is_contiguous
+    _launch(builder, body.given(STREAMS=int(streams)), Loop.MAP, operands, modes, _CACHE_LINE)
 
 
 def map_tuples(builder: Builder, body: Body, operands: Operands, runs: list[View]) -> None:

@@ -16,12 +16,12 @@ from xpu.kernels.placement import is_reachable, streamed
 from xpu.reference.scans import BLOCK
 from xpu.runtime.program import Builder
 
-# The type of the sums in C, in OpenCL's vector names and in xpu.h's. Signed sums wrap alike.
+# The type of the sums in C and in xpu.h's names. Signed sums wrap alike.
 _SUMS = {
-    ("float", 4): ("float", "float", "f32"),
-    ("float", 8): ("double", "double", "f64"),
-    ("int", 4): ("uint32_t", "uint", "u32"),
-    ("int", 8): ("uint64_t", "ulong", "u64"),
+    ("float", 4): ("float", "f32"),
+    ("float", 8): ("double", "f64"),
+    ("int", 4): ("uint32_t", "u32"),
+    ("int", 8): ("uint64_t", "u64"),
 }
 
 
@@ -31,7 +31,7 @@ def scan(builder: Builder, sums: View, terms: View, mask: View | None) -> None:
     is_float = sums.dtype.startswith("float")
     soft = sums.dtype == "float64" and not schedule(builder).has_float64(builder)
     names = _SUMS["float" if is_float and not soft else "int", sums.itemsize]
-    body = Body("ops/cumsum/serial.c", dict(zip(("SUM", "BUILTIN", "SUFFIX"), names, strict=True)))
+    body = Body("ops/cumsum/serial.c", dict(zip(("SUM", "SUFFIX"), names, strict=True)))
     body = body.given(IS_FLOAT=int(is_float), SOFT=int(soft), SUM_SIZE=sums.itemsize)
     body = body.given(MASKED=int(mask is not None))
     operands, length = broadcast(sums.shape, sums, terms, mask), sums.shape[-1]

@@ -1,0 +1,77 @@
+"""The CPU's kernels for instruction sets and systems that this machine need not have."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from tests.header import source
+from tests.support import needs
+from tests.support.recording import idle_device, launches_of
+from xpu.backends import cache
+from xpu.backends.cpu import driver
+from xpu.backends.cpu.compiler import Zig
+from xpu.runtime import dispatch, sources
+from xpu.verification import runner
+from xpu.verification.cases import CASES
+
+
+def kernels(*features):
+    """One of each file that `xpu verify` uses, for each sign pair."""
+    features = frozenset({*features, "portable", "zerocopy", "fp64"})
+    device = replace(idle_device("cpu", is_cpu=True, units=2), features=features)
+    cases = [(op, case) for op in CASES for case in CASES[op]() if not case.resident]
+    launches = launches_of(device, lambda: [runner.run(*each, device) for each in cases])
+    specs = (each.function for each in launches)
+    return {(k.file, k.defines.get("SIGNED1"), k.defines.get("SIGNED2")): k for k in specs}.values()
+
+
+def listing(tmp_path, kernel):
+    if not shutil.which("objdump"):
+        needs.missing("objdump", "it is not on the path")
+    library = tmp_path / "kernel.so"
+    library.write_bytes(cache.compiled(Zig("x86_64", "linux", kernel.isa), kernel.source))
+    return subprocess.check_output(["objdump", "-dC", "--no-show-raw-insn", library], text=True)
+
+
+@pytest.mark.parametrize(
+    ("features", "wanted", "unwanted"),
+    [
+        (("vnni", "avx512"), r"\tvpdpbusd.*zmm", "maddubs|fmadd"),
+        (("avxvnni", "avx2"), r"\{vex\} vpdpbusd.*ymm", r"maddubs|fmadd|zmm|%k\d|\tvpdpbusd"),
+        (("avx512",), "vpmaddwd.*zmm", "maddubs|fmadd|vpdp"),
+        (("avx2",), "vpmaddwd.*ymm", r"maddubs|fmadd|vpdp|zmm|%k\d"),
+        ((), "pmaddwd|pmullw", r"maddubs|\tv[a-z]"),
+    ],
+)
+def test_each_x86_variant_has_its_instructions_and_no_later_ones(
+    cpu, tmp_path, features, wanted, unwanted
+):
+    gemms = [k for k in kernels(*features) if k.file in ("gemm/cpu/panels.c", "gemm/cpu/gemv.c")]
+    assert len({k.file for k in gemms}) == 2
+    for kernel in gemms:
+        code = listing(tmp_path, kernel)
+        assert re.search(wanted, code)
+        assert not re.search(unwanted, code)
+
+
+def test_no_avx512_register_is_live_while_a_thread_local_is_found(cpu, tmp_path):
+    assert dispatch.header_isa(dispatch.VECTOR_UNITS) == "avx2"
+    for kernel in kernels("vnni", "avx512"):
+        functions = listing(tmp_path, kernel).split("\n\n")
+        (finder,) = (each for each in functions if re.search("call.*__tls_get_addr", each))
+        assert "<xpu_impl_item()>:" in finder
+        assert not re.search(r"[xyz]mm|%k\d", finder)
+
+
+def test_everything_compiles_and_links_for_macos_on_arm(cpu):
+    texts = [("portable", driver.runtime_source())]
+    texts += [(kernel.isa, kernel.source) for kernel in kernels("i8mm", "sdot")]
+    texts += [(k.isa, k.source) for k in kernels("sdot") if k.file.startswith("gemm/")]
+    lanes = sources.with_header(source("lanes.c"), {"T": "f32"}) + "XPU_IMPL_EXPORT(lanes)"
+    for isa, text in [*texts, ("portable", lanes)]:
+        library = cache.compiled(Zig("aarch64", "darwin", isa), text)
+        assert library[:8] == bytes.fromhex("cffaedfe0c000001")  # Mach-O, for arm64
+        assert re.search(rb"_xpu_(entry_\w+|run)\0", library)
