@@ -33,6 +33,7 @@ class DeviceInfo:
     max_allocation: int
     max_group: int
     units: int  # multiprocessors or cores
+    shared_bytes: int = 32 << 10  # for one group
     features: frozenset[str] = frozenset()  # those that do not follow from `arch`
 
 
@@ -73,6 +74,9 @@ class Launch(NamedTuple):
     # Without `has_pointers`: the bytes used around each pointer, and whether they are written.
     extents: tuple[tuple[int, int, bool], ...] = ()
 
+    def located(self, addresses: Sequence[int]) -> list[int]:
+        return [addresses[slot] + offset for slot, offset in self.pointers]
+
 
 class Compiler(Protocol):
     @property
@@ -97,6 +101,7 @@ class Driver(ABC):
     info: DeviceInfo
     compiler: Compiler
     has_pointers = True
+    unrolls = False  # whether its functions are a `streams.PackedFunction`
     survives_fork = False
 
     def compiler_for(self, isa: str) -> Compiler:

@@ -54,7 +54,7 @@ class Graph:
         self._nodes, self._updates = [], 0
         for launch in self._launches:
             with launch.function.lock:
-                launch.function.pack(launch, addresses)
+                launch.function.pack(launch, launch.located(addresses))
                 node = self._driver.add_node(self._graph.handle, node, launch)
             self._nodes.append(node)
         instance = api.checked(api.instantiate_graph(self._graph.handle, 0))
@@ -67,6 +67,6 @@ class Graph:
         for index in indices:
             launch = self._launches[index]
             with launch.function.lock:
-                launch.function.pack(launch, addresses)
+                launch.function.pack(launch, launch.located(addresses))
                 params = launch.function.node_params(launch)
                 api.checked(api.set_node_params(self._instance.handle, self._nodes[index], params))

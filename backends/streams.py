@@ -8,12 +8,12 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpu.backends.base import POINTER, Driver, HostBytes, Launch, Signature, Step
+from xpu.backends.base import POINTER, Driver, HostBytes, Launch, Signature, Step, TensorMap
 
 Call: TypeAlias = Callable[..., tuple[Any, ...]]  # gives a status, then what it has made
 
@@ -55,12 +55,14 @@ class PackedFunction:
     The driver reads them during a call that releases the GIL: hold `lock` from `pack` until then.
     """
 
-    def __init__(self, handle: Any, signature: Signature) -> None:
+    def __init__(self, handle: Any, signature: Signature, head: str = "") -> None:
+        """`head` is the format of a struct that is packed along with the arguments."""
         self.handle, self.signature, self.lock = handle, signature, threading.Lock()
         sizes = (*signature.sizes, *[TENSOR_MAP_BYTES] * signature.tensor_maps)
-        layout = struct.Struct(f"{sizes.count(POINTER)}Q{sum(sizes)}s")
-        self._room, self._pack = ctypes.create_string_buffer(layout.size), layout.pack_into
-        pointer = ctypes.addressof(self._room)
+        layout = struct.Struct(f"{head}{sizes.count(POINTER)}Q{sum(sizes)}s")
+        room = ctypes.create_string_buffer(layout.size)
+        self._pack, self.head = partial(layout.pack_into, room, 0), ctypes.addressof(room)
+        pointer = self.head + struct.calcsize(head)
         value, places = pointer + 8 * sizes.count(POINTER), []
         for size in sizes:
             places.append(value if size else pointer)
@@ -68,12 +70,17 @@ class PackedFunction:
         self._table = (ctypes.c_void_p * len(places))(*places)
         self.table = ctypes.addressof(self._table)
 
-    def pack(self, launch: Launch, addresses: list[int]) -> None:
-        pointers = [addresses[slot] + offset for slot, offset in launch.pointers]
-        self._pack(self._room, 0, *pointers, launch.values)
+    def pack(self, launch: Launch, pointers: Sequence[int]) -> None:
+        self._pack(*pointers, launch.values)
 
-    def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:
+    def launch(self, launch: Launch, pointers: Sequence[int], stream: int) -> None:
         raise NotImplementedError
+
+    def unrolled(
+        self, this: str, launch: str, pointers: Sequence[str], maps: Sequence[TensorMap]
+    ) -> list[str]:
+        """`launch` as lines of Python, on the variable `stream` and on these expressions."""
+        return [f"{this}.launch({launch}, [{', '.join(pointers)}], stream)"]
 
     def node_params(self, launch: Launch) -> Any:
         """The vendor's description of a graph's node, which points at the table."""
@@ -89,6 +96,7 @@ class StreamEvent:
 
 class StreamDriver(Driver):
     api: Api
+    unrolls = True
     graph_updates = float("inf")  # that one instance of a graph is given
 
     @cached_property
@@ -101,7 +109,7 @@ class StreamDriver(Driver):
 
     def launch(self, launches: Sequence[Launch], addresses: list[int], stream: int) -> None:
         for launch in launches:
-            launch.function.launch(launch, addresses, stream)
+            launch.function.launch(launch, launch.located(addresses), stream)
 
     def graph(self, launches: Sequence[Launch]) -> Step:
         from xpu.backends.graphs import Graph

@@ -12,10 +12,11 @@ import torch
 import xpu
 from benchmarks.on_gpu import normal
 from benchmarks.products import BFLOAT16, graph_of, halves, linear_work
-from benchmarks.work import Work, assert_bits, call, on_host
+from benchmarks.work import Run, Work, assert_bits, call, on_host
 
 SIDE = 768
 _MOST_ROWS = 8192
+_SEEN = 32  # row counts that take turns, and so change kernels and sizes as new ones do
 _CHAIN = 100
 
 
@@ -31,18 +32,23 @@ def _new_rows() -> Work:
     weight = xpu.quantize_dynamic(floats)
     for rows in range(16, _MOST_ROWS + 1, 16):
         xpu.linear(x[:rows], weight)
-    inputs = [x[:rows] for rows in range(17, _MOST_ROWS) if rows % 16]
-    random.Random(0).shuffle(inputs)
-    unseen, seen = itertools.cycle(inputs), partial(xpu.linear, x[: _MOST_ROWS // 8], weight)
+    counts = [rows for rows in range(17, _MOST_ROWS) if rows % 16]
+    random.Random(0).shuffle(counts)
+
+    def cycling(linear: Callable[[Any, Any], Any], weight: Any, counts: list[int]) -> Run:
+        rows = itertools.cycle(counts)
+        return lambda: linear(x[: next(rows)], weight)
 
     def check(y: Any) -> None:
         last = slice(len(y) - 9, len(y))
         assert_bits(y[last], xpu.reference.linear(on_host(x[last]), on_host(weight)))
 
-    def ours() -> Any:
-        return xpu.linear(next(unseen), weight)
-
-    return Work(ours, check, None, {"a seen M": seen}, {"a seen M": 0.5}, tolerance=None)
+    peers = {
+        "seen Ms": cycling(xpu.linear, weight, counts[:_SEEN]),
+        BFLOAT16: cycling(torch.nn.functional.linear, floats, counts[_SEEN:]),
+    }
+    ours = cycling(xpu.linear, weight, counts[_SEEN:])
+    return Work(ours, check, None, peers, {"seen Ms": 0.5, BFLOAT16: 0}, tolerance=None)
 
 
 def _chain() -> Work:
@@ -60,7 +66,8 @@ def _chain() -> Work:
             [partial(functools.reduce, torch.nn.functional.linear, floats, x)]
         ),
     }
-    return Work(partial(xpu.jit(chain), x), check, None, peers, dict.fromkeys(peers, 1 / 1.2), None)
+    targets = {"in torch's graph": 1 / 1.2, "bfloat16 in a graph": 0}
+    return Work(partial(xpu.jit(chain), x), check, None, peers, targets, None)
 
 
 def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:

@@ -4,6 +4,7 @@ arguments for longer than the driver takes."""
 import ctypes
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver
@@ -13,7 +14,9 @@ from xpu.backends.cuda.status import checked, described
 from xpu.backends.streams import TENSOR_MAP_BYTES, PackedFunction
 from xpu.core.errors import DeviceError, LaunchError
 
-_GEOMETRY = struct.Struct("7IP")  # how CUlaunchConfig starts: grid, block, shared memory, stream
+_CONFIG = (
+    "7IPPI4x"  # CUlaunchConfig: grid, block, shared memory, stream, attributes and their count
+)
 _MAP_ALIGNMENT = 64
 _KEPT_MAPS = 1024  # for each kernel
 _MAP_SIZES = struct.Struct("3Q2Q3I3I")  # extents, strides, box, and steps
@@ -57,38 +60,45 @@ class _Encoder:
 
 class CudaFunction(PackedFunction):
     def __init__(self, handle: Any, signature: Signature) -> None:
-        super().__init__(handle, signature)
+        super().__init__(handle, signature, _CONFIG)
         if signature.shared:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuFuncSetAttribute(handle, limit, signature.shared))
         if signature.tensor_maps:
             self._encode = functools.lru_cache(_KEPT_MAPS)(_Encoder().encode)
-        self._config = driver.CUlaunchConfig()
-        if signature.dependent:
-            early, names = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
-            early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-            self._config.attrs, self._config.numAttrs = [early], 1
-        config = self._config.getPtr()
-        geometry = (ctypes.c_char * _GEOMETRY.size).from_address(config)
-        self._configure = functools.partial(_GEOMETRY.pack_into, geometry, 0)
-        arguments = map(ctypes.c_void_p, (config, int(handle), self.table, None))
+        self._early, names = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
+        self._early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        self._early.value.programmaticStreamSerializationAllowed = 1
+        self._attributes = self._early.getPtr(), int(signature.dependent)
+        arguments = map(ctypes.c_void_p, (self.head, int(handle), self.table, None))
         self._launch = functools.partial(_entry_point(b"cuLaunchKernelEx"), *arguments)
 
-    def pack(self, launch: Launch, addresses: list[int]) -> None:
-        pointers = [addresses[slot] + offset for slot, offset in launch.pointers]
-        values = launch.values
-        for each in launch.tensor_maps:
-            values += self._encode(pointers[each.pointer], each)
-        self._pack(self._room, 0, *pointers, values)
+    def pack(self, launch: Launch, pointers: Sequence[int], stream: int = 0) -> None:
+        maps = (self._encode(pointers[each.pointer], each) for each in launch.tensor_maps)
+        config = *launch.grid, *launch.block, self.signature.shared, stream, *self._attributes
+        self._pack(*config, *pointers, launch.values + b"".join(maps))
 
-    def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:
+    def launch(self, launch: Launch, pointers: Sequence[int], stream: int) -> None:
         with self.lock:
-            self.pack(launch, addresses)
-            self._configure(*launch.grid, *launch.block, self.signature.shared, stream)
+            self.pack(launch, pointers, stream)
             status = self._launch()
         if status:
-            raise LaunchError(described(driver.CUresult(status)))
+            self._refuse(status)
+
+    def unrolled(
+        self, this: str, launch: str, pointers: Sequence[str], maps: Sequence[TensorMap]
+    ) -> list[str]:
+        config = "x, y, z, u, v, w", self.signature.shared, "stream", *self._attributes
+        tail = (f"{this}._encode({pointers[m.pointer]}, maps[{k}])" for k, m in enumerate(maps))
+        arguments = ", ".join([*map(str, config), *pointers, " + ".join(["values", *tail])])
+        return [
+            f"_, (x, y, z), (u, v, w), _, values, maps, _ = {launch}",
+            f"with {this}.lock: {this}._pack({arguments}); status = {this}._launch()",
+            f"if status: {this}._refuse(status)",
+        ]
+
+    def _refuse(self, status: int) -> None:
+        raise LaunchError(described(driver.CUresult(status)))
 
     def node_params(self, launch: Launch) -> Any:
         params = driver.CUDA_KERNEL_NODE_PARAMS()

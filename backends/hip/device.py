@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 from hip import hip
@@ -80,7 +81,7 @@ class HipDriver(StreamDriver):
 
 
 class HipFunction(PackedFunction):
-    def pack(self, launch: Launch, addresses: list[int]) -> None:
+    def pack(self, launch: Launch, pointers: Sequence[int]) -> None:
         # The bindings and the runtime let some of these wrap around, and run part of the grid.
         axes = zip("xyz", launch.grid, launch.block, _MAX_GROUPS, strict=True)
         for axis, groups, size, limit in axes:
@@ -89,12 +90,12 @@ class HipFunction(PackedFunction):
                     f"the grid has {groups} groups of {size} along {axis}, and HIP launches at "
                     f"most {most}; give each work-item more to do, or launch in parts"
                 )
-        super().pack(launch, addresses)
+        super().pack(launch, pointers)
 
-    def launch(self, launch: Launch, addresses: list[int], stream: int) -> None:
+    def launch(self, launch: Launch, pointers: Sequence[int], stream: int) -> None:
         sizes = *launch.grid, *launch.block, 0
         with self.lock:
-            self.pack(launch, addresses)
+            self.pack(launch, pointers)
             status = hip.hipModuleLaunchKernel(self.handle, *sizes, stream, self.table, 0)
         try:
             checked(status)

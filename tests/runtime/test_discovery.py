@@ -135,7 +135,8 @@ def test_a_broken_compiler_is_a_reason(tmp_path, program, reason):
         (folder / "zig").write_text(program)
         (folder / "zig").chmod(0o755)
     code = "from xpu.runtime import report; print(report.of_machine()['missing'][-1]['reason'])"
-    assert reason in output_of(code, NO_DRIVERS, PYTHONPATH=tmp_path, XPU_CACHE_DIR=tmp_path)
+    prelude = f"{NO_DRIVERS}sys.path.insert(0, {str(tmp_path)!r})\n"
+    assert reason in output_of(code, prelude, XPU_CACHE_DIR=tmp_path)
 
 
 def test_with_no_device_numpy_is_used_with_one_warning():

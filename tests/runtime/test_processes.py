@@ -32,7 +32,8 @@ def test_a_forked_child_gets_its_result_or_hears_of_spawn(real):
     """
     *results, unasked, reference = output_of(code).split()
     assert results == ["[2]", "[2]", "[2]" if real.backend == "cpu" else "True"]
-    assert (unasked, reference) == ("[2]" if xpu.devices()[0].backend == "cpu" else "True", "[2]")
+    best_is_lost = xpu.devices()[0].backend == real.backend != "cpu"
+    assert (unasked, reference) == ("True" if best_is_lost else "[2]", "[2]")
 
 
 def test_eight_processes_fill_one_empty_cache(cpu, tmp_path):

@@ -1,6 +1,9 @@
 """A call finds the program of an earlier one, and must still see all that has changed."""
 
+import functools
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from tests.support.layouts import relaid
 from tests.support.recording import empty, idle_device, launches_of
 from tests.test_host_arrays import Producer
 from xpu.tracing import cache
+from xpu.tracing.trace import leaves
 from xpu.verification.inputs import integers, moderate
 
 WEIGHT = xpu.reference.quantize_dynamic(moderate((72, 144), 1))
@@ -49,6 +53,21 @@ def test_the_second_call_is_a_cache_hit(device, kind):
         "dlpack": lambda host: Producer(host.copy()),
     }[kind]
     calls.check_cache_hit(put, device)
+
+
+@pytest.mark.parametrize("jitted", [False, True])
+@pytest.mark.parametrize("name", calls.OPS)
+def test_planning_leaves_no_array_to_the_garbage_collector(best, monkeypatch, name, jitted):
+    monkeypatch.setenv("XPU_DEVICE", best.id)
+    function = functools.partial(calls.OPS[name], xpu)
+    function, x = xpu.jit(function) if jitted else function, moderate((12, 144), 1).copy()
+    gc.disable()
+    try:
+        held = [weakref.ref(each) for each in (x, *leaves(function(x))) if each is not None]
+        del x
+        assert [each() for each in held] == [None] * len(held)
+    finally:
+        gc.enable()
 
 
 def test_row_counts_and_scalars_are_arguments_of_one_plan(best):

@@ -28,9 +28,10 @@ class HeldAddress(int):
 
 
 class Allocator(NamedTuple):
-    allocate: Callable[[Shape, Shape], Any]  # from a shape, and dense strides in elements
+    allocate: Callable[..., Any]  # from a shape, dense strides in elements, and `arguments`
     address: Callable[[Any], int]
     on_host: bool
+    arguments: tuple[Any, ...] = ()
 
 
 class ArrayAdapter(ABC):

@@ -142,7 +142,7 @@ class _Adapter(ArrayAdapter):
         return known, address
 
     def allocator(self, model: Any, device: Device, dtype: str, order: Shape) -> Allocator:
-        size, (take, address, on_host) = dtypes.SIZES[dtype], device._arena
+        size, (take, address, on_host, _) = dtypes.SIZES[dtype], device._arena
 
         def new(shape: Shape, strides: Shape) -> Array:
             block = take((math.prod(shape) * size,), (1,))

@@ -50,9 +50,7 @@ class TorchAdapter(ArrayAdapter):
         if torch.cuda.device_count() == 1:
             # torch.compile's allocator takes half the time, but knows only the current device.
             quickly = torch._C._dynamo.guards._empty_strided_cuda
-            return Allocator(
-                lambda shape, strides: quickly(shape, strides, element), address, False
-            )
+            return Allocator(quickly, address, False, (element,))
         where = torch.device("cuda", model.ordinal)
         return Allocator(partial(torch.empty_strided, dtype=element, device=where), address, False)
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from itertools import repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from xpu.backends.base import Driver
 from xpu.core.arrays import Allocator
 from xpu.core.errors import Error, OutOfMemory
-from xpu.runtime import staging
+from xpu.runtime import staging, unrolled
 from xpu.runtime.device import Device
-from xpu.runtime.program import Copy, Evaluate, Layout, Program
+from xpu.runtime.program import Copy, Evaluate, Layout, Program, Run
 
 MAX_STREAMS = 8  # for which one program keeps a graph
 _PER_THREAD_STREAM = 2  # The handle names another stream in each thread.
@@ -32,14 +31,15 @@ class Ordering(NamedTuple):
 
 
 def allocate(
-    allocators: Iterable[Allocator],
-    layouts: Iterable[Layout],
+    allocators: Sequence[Allocator],
+    layouts: Sequence[Layout],
     arrays: list[Any],
     addresses: list[int],
 ) -> None:
     try:
-        for (make, address, _), (shape, strides) in zip(allocators, layouts):  # noqa: B905
-            arrays.append(array := make(shape, strides))
+        for k, (shape, strides) in enumerate(layouts):  # zip would take twice as long.
+            make, address, _, rest = allocators[k]
+            arrays.append(array := make(shape, strides, *rest))
             addresses.append(address(array))
     except Error:
         raise
@@ -57,10 +57,17 @@ class Executor:
         self._staging = None if device._shares_host_memory else device._driven.staging
         self._ordering, self._results, self._arena = ordering, results, arena
 
+    def runner(self, program: Program, inputs: int) -> Run:
+        """`run`, or a quicker form of it for the programs that differ from this one by symbols."""
+        driver, (get_stream, after, waits) = self._driver, self._ordering
+        if after or waits or not (driver and driver.unrolls and unrolled.suits(program)):
+            return self.run
+        allocators = [*self._results, *[self._arena] * len(program.arena)]
+        return unrolled.runner(program, inputs, allocators, driver, get_stream)
+
     def run(
         self, program: Program, layouts: Sequence[Layout], arrays: list[Any], addresses: list[int]
     ) -> None:
-        """The lists hold the caller's arrays. Results of these layouts are added to them."""
         allocate(self._results, layouts, arrays, addresses)
         driver, (get_stream, after, waits) = self._driver, self._ordering
         if driver is None:
@@ -86,7 +93,7 @@ class Executor:
         steps: Any
         steps, blocks, _ = program
         if blocks:
-            allocate(repeat(self._arena), blocks, arrays, addresses)
+            allocate([self._arena] * len(blocks), blocks, arrays, addresses)
         if len(steps) == 1 and type(steps[0]) is tuple:
             self._driver.launch(steps[0], addresses, stream)  # type: ignore[union-attr]
         else:
@@ -117,7 +124,9 @@ class _Workspace:
         for k, layout in enumerate(blocks):
             if (size := layout[0][0]) > self._blocks.get(k, (-1,))[0]:
                 self._blocks.pop(k, None)
-                allocate([allocator], [layout], owners := list[Any](), addresses := list[int]())
+                owners: list[Any] = []
+                addresses: list[int] = []
+                allocate([allocator], [layout], owners, addresses)
                 self._blocks[k] = size, addresses[0], owners[0]
         return [self._blocks[k][1] for k in range(len(blocks))]
 
@@ -138,7 +147,7 @@ class GraphExecutor(Executor):
         if self._staging is None:  # Any number of threads can share it, with an arena each.
             if not self._graphs:
                 self._graphs = {None: (_Workspace(), _prepared(driver, program))}
-            allocate(repeat(self._arena), program.arena, arrays, addresses)
+            allocate([self._arena] * len(program.arena), program.arena, arrays, addresses)
             return self._take(self._graphs[None][1], addresses, stream)
         if driver.is_capturing(stream):  # The caller's graph has to own all that it uses.
             return super()._queue(program, arrays, addresses, stream)

@@ -50,6 +50,10 @@ class Program(NamedTuple):
     literals: Any  # keeps alive the host memory that commands name by its address
 
 
+# Takes the results' layouts, and the caller's arrays with their addresses. It adds the results.
+Run = Callable[[Program, Sequence[Layout], list[Any], list[int]], None]
+
+
 class Builder:
     """Takes the commands of a program, op after op. It touches the device only to load kernels."""
 

@@ -68,7 +68,9 @@ class _Callee:
         self._function, self._op, self.cache = function, op, ProgramCache()
         names = list(inspect.signature(function).parameters) if op else []
         self._positions = {name: k for k, name in enumerate(names)}
-        self._rows = {each for name in {*rows, "out"} for each in (name, self._positions.get(name))}
+        self._rows = {
+            each for name in {*rows, "out"} for each in (name, self._positions.get(name, name))
+        }
 
     def call_in(self, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return trace.record(self._op, args, kwargs) if self._op else self._function(*args, **kwargs)
@@ -94,10 +96,10 @@ class _Callee:
 
     def _bound(self, key: Any, given: Arguments, arrays_meet: bool) -> Call:
         """Only an op's plans have variables, and only while its arrays lie apart."""
-        general, parts, variables = key, None, list[Any]()
+        variables: list[Any] = []
+        general, parts = key, None
         if self._op and not arrays_meet:
-            rows = map(self._rows.__contains__, given)
-            parts = keys.generalize(given.values(), key[0], rows, variables)
+            parts = keys.generalize(given, key[0], self._rows, variables)
             general = parts, *key[1:]
         if (call := self.cache.bind(general, variables)) is None:
             with Trace(real_addresses=arrays_meet) as trace:

@@ -7,8 +7,7 @@ which are the variables of its plan.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ class Uncacheable(Exception):
 
 
 # For each type of argument: one of these, or its adapter's `describe`.
-_PLAIN, _INT, _FLOAT, _NUMPY_SCALAR, _QUANTIZED, _DEVICE, _SEQUENCE, _DICT = range(8)
+_PLAIN, _INT, _FLOAT, _NUMPY_SCALAR, _QUANTIZED, _DEVICE, _SEQUENCE, _DICT = range(1, 9)
 _SCALARS = (_INT, _FLOAT, _NUMPY_SCALAR)
 _roles: dict[type, Any] = {}
 _ROLES_BY_BASE = (
@@ -57,21 +56,18 @@ def describe(
     key: list[Any] = []
     for value in values:
         if value is None:
-            key.append(None)
-            continue
-        if (role := _roles.get(kind := type(value))) is None:
-            role = _role(value)
-        if type(role) is not int:
+            part: Any = None
+        elif type(role := _roles.get(kind := type(value)) or _role(value)) is not int:
             part, address = role(value)
             found.append(value)
             addresses.append(address)
+        elif role == _QUANTIZED:
+            parts = value.values, value.scale, value.zero_point, value.block_size
+            part = describe(parts, found, addresses, nested)
         elif role <= _INT:
             part = kind, value
         elif role == _FLOAT:  # Comparing cannot tell NaNs or zeros apart.
             part = kind, value if value and value == value else repr(value)
-        elif role == _QUANTIZED:
-            parts = value.values, value.scale, value.zero_point, value.block_size
-            part = describe(parts, found, addresses, nested)
         elif role == _NUMPY_SCALAR:
             part = value.dtype, value.tobytes()
         elif role == _DEVICE:
@@ -87,32 +83,37 @@ def describe(
 
 
 def generalize(
-    values: Iterable[Any], key: tuple[Any, ...], rows: Iterable[bool], variables: list[Any]
+    given: Arguments, key: tuple[Any, ...], rows: Container[int | str], variables: list[Any]
 ) -> tuple[Any, ...]:
     """An op's general key, from its exact one. What it leaves out is added to `variables`."""
-    general = []
-    for value, part, has_rows in zip(values, key, rows):  # noqa: B905
-        if part is None:
-            pass
-        elif type(role := _roles[type(value)]) is not int:
-            shape, strides, on_host, rest = part
-            if on_host and math.prod(shape) == 1:
-                variables.append(_bits_of(value))
-            elif has_rows:
-                pattern = list(shape)
-                for axis in range(len(shape) - 1 or 1) if shape else ():
-                    if shape[axis] > 1:
-                        variables.append(shape[axis])
-                        pattern[axis] = None
-                strides = _open_strides(shape, strides) if len(shape) > 2 else strides
-                part = tuple(pattern), strides, on_host, rest
+    general = list(key)
+    for k, name in enumerate(given):
+        if key[k] is None:
+            continue
+        if type(role := _roles[type(value := given[name])]) is not int:
+            general[k] = _opened(value, key[k], name in rows, variables)
         elif role == _QUANTIZED:
-            part = generalize(parts_of(value), part, repeat(has_rows), variables)
+            parts: Arguments = dict(enumerate(parts_of(value)))
+            general[k] = generalize(parts, key[k], parts if name in rows else (), variables)
         elif role in _SCALARS:
             variables.append(value)
-            part = part[0]
-        general.append(part)
+            general[k] = key[k][0]
     return tuple(general)
+
+
+def _opened(array: Any, part: Any, has_rows: bool, variables: list[Any]) -> Any:
+    shape, strides, on_host, rest = part
+    if on_host and math.prod(shape) == 1:
+        variables.append(_bits_of(array))
+    elif has_rows and shape:
+        pattern = list(shape)
+        for axis in range(len(shape) - 1 or 1):
+            if shape[axis] > 1:
+                variables.append(shape[axis])
+                pattern[axis] = None
+        strides = _open_strides(shape, strides) if len(shape) > 2 else strides
+        return tuple(pattern), strides, on_host, rest
+    return part
 
 
 def _bits_of(array: Any) -> int:

@@ -18,7 +18,7 @@ from xpu.core.view import Buffer, Shape, View, dense_strides
 from xpu.runtime import choice
 from xpu.runtime.device import Device
 from xpu.runtime.executor import Executor, GraphExecutor, Ordering, allocate
-from xpu.runtime.program import Builder, Layout, Program
+from xpu.runtime.program import Builder, Layout, Program, Run
 from xpu.tracing import on_numpy
 from xpu.tracing.trace import Trace, Traced, mapped, parts_of
 
@@ -66,9 +66,8 @@ class Plan:
         program = builder.finish([view.buffer for view in (*inputs, *(v for v, _ in results))])
         ordering, arena = _ordering(device, model, inputs, builder)
         is_graph = jitted and len(builder) >= _SHORTEST_GRAPH and device._context is not None
-        self.run = (GraphExecutor if is_graph else Executor)(
-            device, ordering, allocators, arena
-        ).run
+        executor = (GraphExecutor if is_graph else Executor)(device, ordering, allocators, arena)
+        self.run: Run = executor.run if is_graph else executor.runner(program, len(inputs))
 
         self.closed_over = [array for array, _ in trace.closed_over.values()]
         self.closed_over_key: Any = None

@@ -116,6 +116,7 @@ class Trace:
         self.made: dict[Buffer, tuple[View, Shape]] = {}  # each op's results, with their order
         self.nodes: list[Node] = []
         self.operands: dict[str, View] = {}  # that the last op has read
+        self._arrays: list[Any] = []  # behind the inputs
         self._real_addresses = real_addresses
 
     def __enter__(self) -> Trace:
@@ -124,6 +125,9 @@ class Trace:
 
     def __exit__(self, *exception: object) -> None:
         state.trace = self._outer
+        # A trace is full of cycles, and the caller's arrays must not wait to be collected.
+        self._arrays.clear()
+        self.closed_over.clear()
 
     def input(
         self,
@@ -133,10 +137,12 @@ class Trace:
         bits: int | None = None,
     ) -> Traced:
         """A stand-in. It may have symbols for a shape, from which some strides are `derived`."""
-        far = _MADE_UP + len(self.inputs) * _APART
+        index = len(self.inputs)
+        far = _MADE_UP + index * _APART
+        self._arrays.append(array)
 
         def read(name: str) -> View:
-            real = arrays.read(name, array)
+            real = arrays.read(name, self._arrays[index])
             address = real.address if self._real_addresses else far + real.address % ALIGNMENT
             buffer = replace(real.buffer, address=address, owner=None, value=bits)
             extents, strides = shape or real.shape, list(real.strides)
