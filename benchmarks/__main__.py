@@ -28,9 +28,8 @@ from benchmarks.measure import measure
 from benchmarks.work import CPU, Work
 from xpu.runtime import choice
 
-Suite = tuple[
-    str, Iterator[tuple[str, Callable[[], Work]]], bool
-]  # its title, works, and if on GPU
+# Its title, its works, and whether they are queued on a GPU.
+Suite = tuple[str, Iterator[tuple[str, Callable[[], Work]]], bool]
 
 
 def _suites(name: str, console: Console) -> Iterator[Suite]:
@@ -41,14 +40,14 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
         return
     assert device._context is not None
     info = device._context.driver.info
+    title = f"{info.name}, {info.driver}, {next(iter(device._variants('matmul')))}"
     if name == "cpu":
-        title = f"{info.name}, {info.driver}, {next(iter(device._variants('matmul')))}"
         works = (each.cpu_works() for each in (on_host, scans, cpu_products, searches))
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
         works = (each.gpu_works() for each in (calls, on_gpu, scans, products, searches))
-        yield f"{info.name}, {info.driver}", chain(*works), True
+        yield title, chain(*works), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")
     yield f"{info.name}, host arrays", on_host.staged_works(device.id), False
@@ -67,10 +66,16 @@ def main(
     measurements = []
     for name in ["gpu"] * gpu + ["cpu"] * cpu:
         for title, works, queued in _suites(name, console):
-            with console.status(title):
-                rows = [
-                    measure(n, title, make(), queued) for n, make in works if re.search(only, n)
-                ]
+            rows = []
+            for label, make in (each for each in works if re.search(only, each[0])):
+                try:
+                    with console.status(label):
+                        rows.append(measure(label, title, make(), queued))
+                except (torch.OutOfMemoryError, MemoryError):
+                    console.print(f"Skipping {label}: this device has too little memory")
+                    continue
+                for peer, reason in rows[-1].refusals.items():
+                    console.print(f"In {label}, {peer} does not run: {reason}")
             if rows:
                 console.print(title, report.table(rows))
             measurements += rows

@@ -30,6 +30,7 @@ class Measurement:
     targets: Mapping[str, float]
     scratch: int  # bytes that xpu held at its peak, besides the result
     allowance: float
+    refusals: Mapping[str, str]  # why a peer cannot run on this machine
 
     def ratio(self, peer: str) -> float:
         return (self.seconds[peer] + self.allowance) / self.seconds["xpu"]
@@ -96,12 +97,23 @@ def measure(name: str, device: str, work: Work, on_gpu: bool) -> Measurement:
     result, peak = _peak_bytes(work.ours, on_gpu)
     work.check(result)
     scratch = max(peak - sum(array.nbytes for array in arrays_in(result)), 0)
+    refusals = {}
     for peer, run in work.peers.items():
+        try:
+            theirs = run()
+        except RuntimeError as error:  # Not every GPU has _int_mm, or the memory for every peer.
+            refusals[peer] = str(error).partition("\n")[0]
+            continue
         if work.tolerance is not None:
-            _check_peer(peer, run(), result, work.tolerance)
+            _check_peer(peer, theirs, result, work.tolerance)
+        del theirs
     del result
 
-    runs = {"xpu": work.ours, **work.peers, **work.yardsticks}
+    peers = {who: run for who, run in work.peers.items() if who not in refusals}
+    # Every target was set on NVIDIA's GPUs or on CPUs.
+    binding = not (on_gpu and torch.version.hip)
+    targets = {who: low * binding for who, low in work.targets.items() if who not in refusals}
+    runs = {"xpu": work.ours, **peers, **work.yardsticks}
     if work.moved:
         runs[COPY] = _copier(work.moved, on_gpu)
     clock: Callable[[Run, int], float] = gpu_seconds if on_gpu else cpu_seconds
@@ -113,4 +125,4 @@ def measure(name: str, device: str, work: Work, on_gpu: bool) -> Measurement:
         rounds.append({who: clock(run, calls[who]) for who, run in runs.items()})
     seconds = {who: statistics.median(each[who] for each in rounds) / work.repeats for who in runs}
     sizes = work.moved, work.operations
-    return Measurement(name, device, *sizes, seconds, work.targets, scratch, work.allowance)
+    return Measurement(name, device, *sizes, seconds, targets, scratch, work.allowance, refusals)

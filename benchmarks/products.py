@@ -20,6 +20,11 @@ LLAMA_ROWS = (1, 16, 64, 128, 256, 1024, 8192)
 _GRAPH_WEIGHT_BYTES = 128 << 20  # As in a model, no weight is still in L2 when its turn comes.
 
 
+def on_hopper() -> bool:
+    """Whether the products run on wgmma, whose targets are higher."""
+    return "wgmma" in xpu.devices()[0].features
+
+
 def _some_rows(count: int) -> list[int]:
     return [0, *torch.randint(count, (14,)).tolist(), count - 1]
 
@@ -34,23 +39,25 @@ def matmul_work(a: Any, b: Any, peers: dict[str, Run], targets: dict[str, float]
 
 
 def _square(side: int) -> Work:
-    from benchmarks import triton_matmul
-
     a, b = bits(side, side), bits(side, side)
     tuned = torch.compile(
         lambda x, y: torch._int_mm(x, y), mode="max-autotune-no-cudagraphs", dynamic=False
     )
-    peers: dict[str, Run] = {
-        INT_MM: partial(torch._int_mm, a, b.T),
-        "Triton": triton_matmul.fastest(a, b),
-        "max-autotune": partial(tuned, a, b.T),
-    }
+    peers: dict[str, Run] = {INT_MM: partial(torch._int_mm, a, b.T)}
+    peers["max-autotune"] = partial(tuned, a, b.T)
+    if not on_hopper():
+        return matmul_work(a, b.T, peers, {INT_MM: 1, "max-autotune": 0})
+    from benchmarks import triton_matmul
+
+    peers["Triton"] = triton_matmul.fastest(a, b)
     return matmul_work(a, b.T, peers, {INT_MM: 1.5, "Triton": 1.15, "max-autotune": 1.15})
 
 
 def _row_major() -> Work:
     a, b = bits(8192, 8192), bits(8192, 8192)
-    return matmul_work(a, b, {INT_MM: partial(torch._int_mm, a, b)}, {INT_MM: 8})
+    return matmul_work(
+        a, b, {INT_MM: partial(torch._int_mm, a, b)}, {INT_MM: 8 if on_hopper() else 1}
+    )
 
 
 def _odd(b: Any) -> Work:
@@ -61,7 +68,8 @@ def _odd(b: Any) -> Work:
 def _variant(name: str) -> Work:
     a, b = bits(4096, 4096), bits(4096, 4096).T
     device = xpu.asarray(a).device._variants("matmul")[name]
-    return replace(matmul_work(a, b, {}, {}), ours=partial(xpu.matmul, a, b, device=device))
+    work = matmul_work(a, b, {INT_MM: partial(torch._int_mm, a, b)}, {INT_MM: 0})
+    return replace(work, ours=partial(xpu.matmul, a, b, device=device))
 
 
 def linear_work(x: Any, weight: Any, peer: str, target: float) -> Work:
@@ -100,7 +108,7 @@ def graph_of(runs: list[Run]) -> Run:
 def _llama(m: int, k: int, n: int) -> Work:
     x = normal(m, k, dtype=torch.bfloat16)
     count = max(_GRAPH_WEIGHT_BYTES // (k * n), 4)
-    layers = [linear_work(x, halves(1, k, n)[1], BFLOAT16, 1) for _ in range(count)]
+    layers = [linear_work(x, halves(1, k, n)[1], BFLOAT16, on_hopper()) for _ in range(count)]
     peers = {BFLOAT16: graph_of([layer.peers[BFLOAT16] for layer in layers])}
     ours = graph_of([layer.ours for layer in layers])
     return replace(layers[-1], ours=ours, peers=peers, repeats=count)
@@ -114,7 +122,8 @@ def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     yield "matmul 4097 x 4099 x 4101, B stored (K, N)", lambda: _odd(bits(4099, 4101))
     for name in list(xpu.devices()[0]._variants("matmul"))[1:-1]:
         yield f"matmul 4096^3 on {name}", partial(_variant, name)
-    for m, target in ((1, 1.8), (32, 1.8), (4096, 1.7)):
+    few, many = (1.8, 1.7) if on_hopper() else (1.6, 0)
+    for m, target in ((1, few), (8, few), (32, few), (4096, many)):
         yield f"linear {m} x 8192 x 28672", partial(_wide, m, target)
     for (k, n), m in itertools.product(LLAMA_LAYERS, LLAMA_ROWS):
         yield f"linear in a graph {m} x {k} x {n}", partial(_llama, m, k, n)

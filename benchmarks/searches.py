@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 import xpu
-from benchmarks.work import Run, Work
+from benchmarks.work import Run, Work, assert_bits, on_host
 
 DIMENSIONS = 384
+_LEFT, _RIGHT = "_int_mm + topk", "_int_mm, corpus first + topk"
 _CHECKED_ROWS = 1 << 18  # at a time
 
 
@@ -53,12 +54,12 @@ def _work(count: int, corpus: Any, k: int) -> tuple[Work, Any]:
 def _torch_peers(queries: Any, codes: Any, k: int) -> dict[str, Run]:
     """They rank the bare codes, which spares them the scales."""
     count = len(queries)
-    padded = torch.nn.functional.pad(queries, (0, 0, 0, -count % 8 if codes.is_cuda else 0))
-    peers: dict[str, Run] = {
-        "_int_mm + topk": lambda: torch._int_mm(codes, padded.T)[:, :count].T.topk(k)
-    }
-    if count > 16 or not codes.is_cuda:
-        peers["_int_mm + topk"] = lambda: torch._int_mm(queries, codes.T).topk(k)
+    left, right = queries, queries
+    if codes.is_cuda:  # There it takes more than 16 rows, and a multiple of 8 columns.
+        left, right = (torch.nn.functional.pad(queries, (0, 0, 0, -count % n)) for n in (32, 8))
+    peers: dict[str, Run] = {_LEFT: lambda: torch._int_mm(left, codes.T)[:count].topk(k)}
+    if codes.is_cuda and count < 32:
+        peers[_RIGHT] = lambda: torch._int_mm(codes, right.T)[:, :count].T.topk(k)
     if codes.is_cuda:
         small, halves = queries.half() / 128, codes.half() / 128
         peers["float16 + topk"] = lambda: (small @ halves.T).topk(k)
@@ -89,7 +90,7 @@ def _against_peers(home: str, rows: int, count: int, k: int, form: str, target: 
     peers = _torch_peers(queries, corpus.values, k)
     if home == "cpu":
         peers.update(_cpu_peers(queries, corpus.values, k))
-    return replace(work, peers=peers, targets=dict.fromkeys(peers, target) if target else {})
+    return replace(work, peers=peers, targets=dict.fromkeys(peers, target))
 
 
 def _against_itself(home: str, rows: int, count: int, change: str) -> Work:
@@ -105,6 +106,22 @@ def _against_itself(home: str, rows: int, count: int, change: str) -> Work:
     return replace(_work(count, corpus, 10)[0], peers=peers, targets={peer: target})
 
 
+def _metric(home: str, rows: int, metric: str) -> Work:
+    corpus = _corpus(rows, home)
+    query = torch.randn(DIMENSIONS, device=home)
+
+    def check(result: tuple[Any, Any]) -> None:
+        """Against the reference, on the rows that were found and many others."""
+        some = torch.cat([result[1], torch.randint(rows, (1 << 16,), device=home)]).unique()
+        part = on_host(xpu.Quantized(corpus.values[some], corpus.scale[some]))
+        scores, indices = xpu.reference.search(on_host(query), part, 10, metric=metric)
+        assert_bits(result[0], scores)
+        assert_bits(result[1], on_host(some)[indices])
+
+    dot = partial(xpu.search, query, corpus, 10)
+    return Work(partial(dot, metric=metric), check, None, {"dot": dot}, {"dot": 1 / 1.15}, None)
+
+
 def _works(
     home: str, rows: int, targets: dict[int, float]
 ) -> Iterator[tuple[str, Callable[[], Work]]]:
@@ -112,6 +129,8 @@ def _works(
     for (count, target), form in itertools.product(targets.items(), ("int8", "Quantized")):
         make = partial(_against_peers, home, rows, count, 10, form, target)
         yield f"{title}, {count} queries, {form}", make
+    for metric in ("cosine", "l2"):
+        yield f"{title}, 1 query, {metric}", partial(_metric, home, rows, metric)
     for count, k in itertools.product((1, 256), (100, 1000)):
         make = partial(_against_peers, home, rows, count, k, "Quantized", 0)
         yield f"{title}, {count} queries, top {k}", make
@@ -125,7 +144,7 @@ def _works(
 
 
 def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
-    return _works("cuda", 10**7, {1: 1.6, 32: 3, 256: 6})
+    return _works("cuda", 10**7, {1: 1.4, 32: 3, 256: 8})
 
 
 def _small() -> Work:

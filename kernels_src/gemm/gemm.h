@@ -4,6 +4,7 @@
  * terms for each side. Where RUN is 1, it stores the score. Else it stores, for each RUN neighbouring
  * columns, the sort key of the best one.
  *
+ * With MEASURES, it also sums each column's squared codes, from which that column's terms follow.
  * With GATHERED, each batch has its own columns: those of the runs that a list names.
  */
 
@@ -17,6 +18,7 @@
 #define FLOAT_SCORES (EPILOGUE == SCALED || EPILOGUE == BIASED || EPILOGUE == DISTANCE)
 #define DISTANCES (EPILOGUE == WHOLE_DISTANCE || EPILOGUE == DISTANCE)
 #include "gemm/sort_keys.h"
+#include "ops/lengths.h"
 
 enum { OUT, A, B, A_FIRST, A_SECOND, B_FIRST, B_SECOND, SPARE };
 enum { UNUSED = -1, CONSTANT = -2 }; /* types of terms that have no memory */
@@ -58,6 +60,13 @@ XPU_FN Terms column_terms(const Gemm* p, uint32_t batch, uint32_t column) {
   return terms;
 }
 
+/* Given the scale as the first term. SCALED then finds cosines. */
+XPU_FN Terms measured(Terms terms, uint32_t squares) {
+  if (MEASURES && EPILOGUE == SCALED) terms.first = inverse_length(squares, terms.first);
+  if (MEASURES && DISTANCES) terms.second = FLOAT_SCORES ? squared_length(squares, terms.first) : squares;
+  return terms;
+}
+
 /* Each epilogue is symmetric, so the host may swap the sides. */
 XPU_FN uint32_t score(const Gemm* p, uint32_t sum, Terms a, Terms b) {
   if (EPILOGUE == SUMS) return sum;
@@ -96,9 +105,9 @@ XPU_FN uint32_t tile_count(const Params* params, uint32_t rows, uint32_t columns
 XPU_FN Spot tile_at(const Params* params, uint32_t rows, uint32_t columns, uint32_t index) {
   const uint32_t band = 2048 / rows;
   uint32_t down = cdiv(params->m, rows), across = cdiv(columns_to_visit(params), columns);
-  uint32_t batch = index / (down * across);
+  uint32_t batch = params->batches > 1 ? index / (down * across) : 0; /* A short tile feels each division. */
   index -= batch * down * across;
-  uint32_t top = index / across / band * band, height = min_u32(band, down - top);
+  uint32_t top = down > band ? index / across / band * band : 0, height = min_u32(band, down - top);
   index -= top * across;
   Spot corner = {batch, (top + index % height) * rows, index / height * columns};
   return corner;

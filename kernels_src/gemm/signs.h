@@ -1,4 +1,6 @@
 /* The operands' types, as the tensor cores' instructions spell them. */
+#undef A_SIGN
+#undef SIGNS
 #if SIGNED1
 #define A_SIGN ".s8"
 #else

@@ -26,6 +26,12 @@ SIGNED_DOTS = {
     "gfx1200": "v_dot4_i32_iu8",
 }
 ARCHITECTURES = tuple(SIGNED_DOTS)
+MATRIX_INSTRUCTIONS = {
+    **dict.fromkeys(("gfx908", "gfx90a"), "v_mfma_i32_16x16x16i8"),
+    "gfx942": "v_mfma_i32_16x16x32_i8",
+    **dict.fromkeys(("gfx1100", "gfx1151", "gfx1200"), "v_wmma_i32_16x16x16_iu8"),
+}
+_UNIFIED_REGISTERS = ("gfx90a", "gfx942")  # one file for vector registers and accumulators
 
 
 class Code(NamedTuple):
@@ -33,6 +39,8 @@ class Code(NamedTuple):
     scratch: int  # bytes for each work-item
     float_mode: int  # two fields of rounding and two of denormals, two bits each
     wave_size: int
+    registers: int  # for each work-item
+    shared: int  # bytes for each group
 
 
 NEAREST_EVEN_WITH_DENORMALS = 0b11_11_00_00
@@ -44,7 +52,7 @@ def compiler(arch):
     return Hiprtc(arch)
 
 
-def _objdump(binary):
+def objdump(binary):
     with tempfile.NamedTemporaryFile(suffix=".co") as file:
         file.write(binary)
         file.flush()
@@ -57,15 +65,28 @@ def disassemble_at_defaults(arch, source, flags):
     worker = process.worker(compiler(arch)._library)
     binary, log = worker.compile(source, [f"--offload-arch={arch}", *flags], {})
     assert not log
-    return _objdump(binary)
+    return objdump(binary)
 
 
 def disassemble(arch, source):
     """Compile a source of one kernel as xpu does."""
     binary = cache.compiled(compiler(arch), source)
-    text = _objdump(binary)
+    text = objdump(binary)
     # The kernel's descriptor is in the first segment, where addresses are offsets in the file.
     (address,) = re.findall(r"^([0-9a-f]{16}) .*\.kd$", text, re.MULTILINE)
-    scratch, resources, properties = struct.unpack_from("<4xI40xI4xH", binary, int(address, 16))
+    shared, scratch, resources, properties = struct.unpack_from(
+        "<II40xI4xH", binary, int(address, 16)
+    )
     listing = re.sub(r" *//.*|_e32|_e64", "", text.partition("Disassembly")[2])
-    return Code(listing, scratch, resources >> 12 & 0xFF, 32 if properties >> 10 & 1 else 64)
+    wave_size = 32 if properties >> 10 & 1 else 64
+    granule = 4 if wave_size == 64 and arch not in _UNIFIED_REGISTERS else 8
+    registers = ((resources & 63) + 1) * granule
+    return Code(listing, scratch, resources >> 12 & 0xFF, wave_size, registers, shared)
+
+
+def waves_per_simd(arch, code, group):
+    """That its registers and its LDS allow. Four SIMDs share 64 KB, or on RDNA 128."""
+    is_rdna = code.wave_size == 32
+    registers = 1024 if is_rdna else 512 if arch in _UNIFIED_REGISTERS else 256
+    groups = (128 << 10 if is_rdna else 64 << 10) // code.shared
+    return min(registers // code.registers, groups * group // code.wave_size // 4)

@@ -6,7 +6,13 @@ from dataclasses import replace
 import pytest
 
 from tests.compiled.nvidia import ARCHITECTURES, compile_all, disassemble
-from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
+from tests.support.recording import (
+    SHARED_KB,
+    every_kernel,
+    every_tile,
+    kernels_by_signs,
+    kernels_to_compile,
+)
 from xpu.kernels.gemm import hopper
 from xpu.runtime import dispatch
 
@@ -34,9 +40,17 @@ def test_no_size_of_a_product_needs_local_memory(arch):
         file, sizes = "gemm/hopper/gemm.c", [{"RUN": run} for run in hopper.RUNS]
     else:
         file, sizes = "gemm/gemv.c", [{"TILE_M": rows} for rows in (1, 2, 8)]
-    kernel = next(k for k in every_kernel(arch) if k.file == file and k.defines["RUN"] > 1)
-    sized = (replace(kernel, defines={**kernel.defines, **size}).source for size in sizes)
-    assert set(compile_all(arch, *sized)) == {0}
+    kernel = max((k for k in every_kernel(arch) if k.file == file), key=lambda k: k.defines["RUN"])
+    sized = [replace(kernel, defines={**kernel.defines, **size}) for size in sizes]
+    assert set(compile_all(arch, *(each.source for each in sized + every_tile(arch)))) == {0}
+
+
+def test_the_tiles_fit_the_part_and_from_ampere_on_copy_asynchronously(arch):
+    kernels = every_tile(arch)
+    assert max(kernel.shared for kernel in kernels) <= SHARED_KB.get(arch, 0) << 10
+    (listing,) = disassemble(arch, kernels[-1].source)
+    assert ("LDSM" in listing) == (arch not in ("sm_50", "sm_61"))
+    assert ("LDGSTS.E.BYPASS" in listing) == (arch not in ("sm_50", "sm_61", "sm_75"))
 
 
 @pytest.mark.parametrize("file", ["ops/dot_words.c", "ops/dot_vectors.c"])

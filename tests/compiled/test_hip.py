@@ -6,7 +6,7 @@ import pytest
 
 import xpu
 from tests.compiled import amd
-from tests.support.recording import every_kernel, kernels_by_signs, kernels_to_compile
+from tests.support.recording import every_kernel, every_tile, kernels_by_signs, kernels_to_compile
 from xpu.runtime import dispatch, sources
 
 everywhere = pytest.mark.parametrize("arch", amd.ARCHITECTURES)
@@ -18,7 +18,7 @@ def test_every_kernel_keeps_denormals_and_needs_no_scratch(arch):
     wave_size = 64 if re.match(r"gfx[89]", arch) else 32
     for kernel in kernels_to_compile(arch):
         code = amd.disassemble(arch, kernel.source)
-        assert code[1:] == (0, amd.NEAREST_EVEN_WITH_DENORMALS, wave_size), kernel
+        assert code[1:4] == (0, amd.NEAREST_EVEN_WITH_DENORMALS, wave_size), kernel
         assert not re.search(r"s_denorm_mode|s_round_mode|s_setreg", code.listing), kernel
 
 
@@ -32,8 +32,11 @@ def expected_dots(arch, signs):
     return {(signed if all(signs) else "v_dot4_u32_u8", "")}
 
 
-@everywhere
-@pytest.mark.parametrize("file", ["ops/dot_words.c", "gemm/tiles.c"])
+@pytest.mark.parametrize(
+    ("file", "arch"),
+    [("ops/dot_words.c", arch) for arch in amd.ARCHITECTURES]
+    + [("gemm/tiles.c", arch) for arch in amd.ARCHITECTURES if arch not in amd.MATRIX_INSTRUCTIONS],
+)
 def test_each_sign_pair_gets_its_instruction(arch, file):
     kernels = kernels_by_signs(arch, file)
     assert len(kernels) == 4
@@ -42,6 +45,30 @@ def test_each_sign_pair_gets_its_instruction(arch, file):
         found = re.findall(r"(v_dot4\w+) .*?(?:neg_lo:\[(\d,\d),0\])?$", listing, re.MULTILINE)
         assert set(found) == expected_dots(arch, signs)
         assert not re.search(r"v_dot4.*clamp", listing)
+
+
+@pytest.mark.parametrize("arch", amd.MATRIX_INSTRUCTIONS)
+def test_each_sign_pair_gets_the_matrix_instruction(arch):
+    name, kernels = amd.MATRIX_INSTRUCTIONS[arch], kernels_by_signs(arch, "gemm/tiles.c")
+    assert len(kernels) == 4
+    for (rows, columns), kernel in kernels.items():
+        listing = amd.disassemble(arch, kernel.source).listing
+        found = re.findall(
+            r"(v_(?:mfma|wmma|dot4)\w+) .*?(?:neg_lo:\[(\d,\d),0\])?$", listing, re.M
+        )
+        flags = f"{columns},{rows}" if "wmma" in name and (rows or columns) else ""
+        assert set(found) == {(name, flags)}
+        assert not re.search(f"{name}.*clamp", listing)
+
+
+@everywhere
+def test_every_tile_loads_16_bytes_and_leaves_room_for_two_waves(arch):
+    for kernel in every_tile(arch):
+        code = amd.disassemble(arch, kernel.source)
+        assert code.scratch == 0, kernel
+        assert re.search(r"(global|flat)_load_(dwordx4|b128)", code.listing), kernel
+        assert re.search(r"ds_(write|store)_b128", code.listing), kernel
+        assert amd.waves_per_simd(arch, code, kernel.block) >= 2, (code[1:], kernel)
 
 
 @everywhere

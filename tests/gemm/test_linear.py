@@ -38,6 +38,10 @@ def test_a_row_depends_on_neither_its_batch_nor_the_device_or_variant(device):
         assert_same(xpu.linear(x[rows], WEIGHT, BIAS, device=device), expected[rows])
 
 
+def test_leading_axes_that_merge_into_the_rows(driven):
+    check("linear", driven, x=moderate((2, 5, 144), 3), weight=WEIGHT, bias=BIAS)
+
+
 def test_the_steps_are_those_of_the_other_ops():
     x = moderate((5, 144), 3)
     q = xpu.reference.quantize_dynamic(x)

@@ -35,6 +35,7 @@ def test_every_metric_with_hard_scales(best, metric, scaled):
         queries = xpu.Quantized(queries, floats((11, 1), "float32", 5))
         corpus = xpu.Quantized(corpus, floats((2051, 1), "float32", 11))
     check("search", best, queries=queries, corpus=corpus, k=6, metric=metric)
+    check("search", best, queries=queries[:2], corpus=corpus, k=6, metric=metric)
 
 
 def test_ties_go_to_the_lower_index_whatever_k_is(device):

@@ -1,11 +1,13 @@
 """matmul, linear and search at sizes that only a real GPU has time for."""
 
+import itertools
+
 import pytest
 
 import xpu
 from tests.support import needs
 from tests.support.compare import assert_same, to_numpy
-from xpu.kernels.gemm import hopper
+from xpu.kernels.gemm import hopper, tiled
 
 
 def codes(torch, *shape):
@@ -16,7 +18,9 @@ def exact(a, b):
     return (a.double() @ b.double()).int()
 
 
-@pytest.mark.parametrize("name", ["wgmma", "mma", "dp4a", "scalar"])
+@pytest.mark.parametrize(
+    "name", ["wgmma", "mma", "mfma", "wmma", "dp4a", "sdot4", "sudot4", "scalar"]
+)
 def test_large_and_odd_products(torch, gpu, name):
     if not (device := gpu._variants("matmul").get(name)):
         needs.missing(name, "this GPU lacks it")
@@ -36,6 +40,25 @@ def test_each_of_hopper_s_tiles(torch, gpu, monkeypatch, tile):
     monkeypatch.setattr(hopper, "choose", lambda *sizes: tile)
     a, b = codes(torch, 3, 1100, 2064), codes(torch, 3, 1301, 2064).mT
     assert torch.equal(xpu.matmul(a, b), exact(a, b))
+
+
+MMA_TILES = sorted({tiled._WIDE, *itertools.chain(*tiled._MMA_TILES.values())})
+
+
+@pytest.mark.parametrize("stages", [3, 4])
+@pytest.mark.parametrize("tile", MMA_TILES, ids=str)
+def test_each_tile_of_mma(torch, gpu, monkeypatch, tile, stages):
+    device = gpu._variants("matmul").get("mma")
+    if not device or gpu._context.driver.info.shared_bytes <= tiled._TURING_BYTES:
+        needs.missing("mma", "this GPU lacks it, or its asynchronous copies")
+    monkeypatch.setattr(tiled, "choose", lambda *sizes: tile._replace(stages=stages))
+    for depth in (16, 272, 2064):
+        a, b = codes(torch, 3, 301, depth), codes(torch, 3, 1301, depth).mT
+        assert torch.equal(xpu.matmul(a, b, device=device), exact(a, b))
+    if tile.n >= max(tiled.RUNS):
+        queries, corpus = codes(torch, 40, 64), codes(torch, 300_007, 64)
+        best = exact(queries, corpus.T).sort(descending=True, stable=True).indices[:, :10]
+        assert torch.equal(xpu.search(queries, corpus, 10, device=device)[1], best)
 
 
 def test_batches_that_lie_inside_the_rows(torch):

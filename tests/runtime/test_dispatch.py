@@ -9,15 +9,23 @@ DOT4 = {
     "sudot4": "gfx1100 gfx1103 gfx1151 gfx1200 gfx1201",
     "scalar": "sm_50 sm_53 sm_60 gfx803 gfx900 gfx90c gfx1010 gfx1013 gfx1300 gpu",
 }
+MATRIX = {
+    "wgmma": "sm_90",
+    "mma": "sm_75 sm_80 sm_89 sm_100 sm_120",
+    "mfma": "gfx908 gfx90a gfx942 gfx950",
+    "wmma": "gfx1100 gfx1103 gfx1151 gfx1200 gfx1201",
+    "sdot4": "gfx906 gfx1030",
+    "sudot4": "gfx1250",  # Its WMMA has other shapes.
+}
 
 
-@pytest.mark.parametrize("variant", DOT4)
-def test_each_architecture_gets_its_dot_product(variant):
-    chosen = {
-        arch: dispatch.variant("dot_acc", dispatch.features_of(arch)).name
-        for arch in DOT4[variant].split()
-    }
-    assert chosen == dict.fromkeys(chosen, variant)
+@pytest.mark.parametrize(
+    ("op", "table"), [("dot_acc", DOT4), ("matmul", MATRIX), ("search", MATRIX)]
+)
+def test_each_architecture_gets_its_instruction(op, table):
+    expected = {arch: variant for variant, names in table.items() for arch in names.split()}
+    chosen = {arch: dispatch.variant(op, dispatch.features_of(arch)).name for arch in expected}
+    assert chosen == expected
 
 
 @pytest.mark.parametrize("op", dispatch.OPS)

@@ -85,3 +85,13 @@ def test_no_launch_of_a_loop_keeps_a_small_gpu_for_long():
     launches = launches_of(device, lambda: xpu.quantize(x))
     counts = [struct.unpack_from("I", each.values, 52)[0] for each in launches]
     assert (sum(counts), max(counts)) == (np.prod(x.shape), 3 << 23)
+
+
+@pytest.mark.parametrize("rows", [(1,), (2, 5), (1, 1, 9), (3, 1)])
+@pytest.mark.parametrize("batch", [(), (1,), (3,)])
+def test_an_axis_of_one_element_gives_a_tensor_map_no_stride(rows, batch):
+    device = idle_device("sm_90")  # which also checks each map as the driver would
+    a, b = empty(device, (*batch, *rows, 48), "int8"), empty(device, (*batch, 48, 72), "int8")
+    b = b.reshape(*batch, *[1] * (len(rows) - 1), 48, 72)
+    (launch,) = (each for each in launches_of(device, lambda: xpu.matmul(a, b)) if each.tensor_maps)
+    assert math.prod(launch.tensor_maps[0].shape) == math.prod(a.shape)

@@ -4,7 +4,8 @@ xpu and hip-python are used as they are. They find two libraries in place of ROC
 
 - libhiprtc.so (hiprtc.c) has the real hiprtc stop at its optimised bitcode, which translate.py
   turns into an x86 library;
-- libamdhip64.so (runtime.c, waves.c) lists three GPUs and runs that library, a fiber per lane.
+- libamdhip64.so (runtime.c, waves.c, matrix.c) lists four GPUs and runs that library, with a fiber
+  for each lane.
 
 So it proves the host code, the header's branches and what the optimiser makes of them. It says
 nothing of instruction selection, which tests/compiled reads instead.
@@ -22,7 +23,7 @@ from pathlib import Path
 from tests.support import programs, rocm
 from xpu.backends.hip import libraries
 
-ARCHITECTURES = ("gfx906", "gfx1030", "gfx1100")  # of hip:0, hip:1 and hip:2
+ARCHITECTURES = ("gfx906", "gfx1030", "gfx1100", "gfx942")  # of hip:0 to hip:3
 
 _HERE = Path(__file__).parent
 _BUILDS = _HERE.parents[1] / ".tools" / "simulated_hip"
@@ -49,7 +50,8 @@ def build():
         _BUILDS.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=_BUILDS))
         (draft / "lib").mkdir()
-        for name, sources in (("hiprtc", ["hiprtc.c"]), ("amdhip64", ["runtime.c", "waves.c"])):
+        runtime = ["runtime.c", "waves.c", "matrix.c"]
+        for name, sources in (("hiprtc", ["hiprtc.c"]), ("amdhip64", runtime)):
             output = draft / "lib" / f"lib{name}.so"
             options = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC", *flags]
             subprocess.run(["cc", *options, *sources, "-lm", "-o", output], cwd=_HERE, check=True)
@@ -74,11 +76,11 @@ def _check_argument_sizes(runtime):
 
     pack = HipFunction.pack
 
-    def checked(self, launch, addresses):
+    def checked(self, launch, pointers):
         listed = runtime.simulated_parameter_sizes(ctypes.c_void_p(int(self.handle)))
         declared, given = listed[1 : 1 + listed[0]], [size or 8 for size in self.signature.sizes]
         assert given == declared, f"the kernel takes {declared} bytes, and was given {given}"
         assert 8 * len(launch.pointers) + len(launch.values) == sum(declared)
-        pack(self, launch, addresses)
+        pack(self, launch, pointers)
 
     HipFunction.pack = checked

@@ -1,4 +1,4 @@
-/* The part of the HIP runtime that xpu calls, with three GPUs. It refuses what ROCm refuses or
+/* The part of the HIP runtime that xpu calls, with four GPUs. It refuses what ROCm refuses or
  * leaves undefined. Queued work runs only when somebody waits for it, so a missing wait shows. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -15,9 +15,9 @@
 enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION = 9, INVALID_DEVICE = 101,
        INVALID_IMAGE = 200, NO_BINARY_FOR_GPU = 209, INVALID_HANDLE = 400, NOT_FOUND = 500,
        ILLEGAL_ADDRESS = 700, LAUNCH_FAILURE = 719 };
-enum { GPUS = 3, PINNED = -1, PAGE = 4096, MEMORY = 1 << 30 };
+enum { GPUS = 4, PINNED = -1, PAGE = 4096, MEMORY = 1 << 30 };
 static const struct { const char* target; int wave_size; } gpus[GPUS] = {
-    {"gfx906:sramecc+:xnack-", 64}, {"gfx1030", 32}, {"gfx1100", 32}};
+    {"gfx906:sramecc+:xnack-", 64}, {"gfx1030", 32}, {"gfx1100", 32}, {"gfx942:sramecc+:xnack-", 64}};
 
 typedef struct Block { struct Block* next; char* start; size_t size; int owner; } Block;
 typedef struct Stream { struct Stream* next; struct Task *first, *last; long queued, done; int gpu; } Stream;

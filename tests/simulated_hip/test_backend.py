@@ -14,7 +14,9 @@ import pytest
 import xpu
 from tests.simulated_hip import ARCHITECTURES
 from tests.support.compare import assert_same
-from xpu.runtime import report
+from tests.support.programs import output_of
+from xpu.runtime import discovery, report, sources
+from xpu.verification.inputs import integers
 
 X = np.linspace(-200, 200, 4099, dtype=np.float32)
 
@@ -24,15 +26,49 @@ def hip(simulated):
     return importlib.import_module("xpu.backends.hip.bindings").hip
 
 
-def test_the_report_gives_each_gpu_its_dot(simulated):
-    found = report.of_machine()["devices"][:3]
-    assert [(d["id"], d["arch"], d["memory"], d["variants"]["dot_acc"]) for d in found] == [
-        ("hip:0", "gfx906", 1 << 30, "sdot4"),
-        ("hip:1", "gfx1030", 1 << 30, "sdot4"),
-        ("hip:2", "gfx1100", 1 << 30, "sudot4"),
+def test_the_report_gives_each_gpu_its_variants(simulated):
+    found = report.of_machine()["devices"][:4]
+    assert [
+        (d["id"], d["arch"], *map(d["variants"].get, ("dot_acc", "search"))) for d in found
+    ] == [
+        ("hip:0", "gfx906", "sdot4", "sdot4"),
+        ("hip:1", "gfx1030", "sdot4", "sdot4"),
+        ("hip:2", "gfx1100", "sudot4", "wmma"),
+        ("hip:3", "gfx942", "sdot4", "mfma"),
     ]
+    assert {d["memory"] for d in found} == {1 << 30}
     assert simulated["gfx906"]._context.driver.info.units == 4
     assert tuple(simulated) == ARCHITECTURES
+
+
+@pytest.mark.parametrize(
+    ("arch", "right", "wrong"),
+    [
+        (
+            "gfx942",
+            "((Halves)columns)[k], ((Halves)rows)[k]",
+            "((Halves)rows)[k], ((Halves)columns)[k]",
+        ),
+        ("gfx942", "sum += 128 * 128 * sums->depth", "sum += 0"),
+        ("gfx942", "(*block)[j]", "(*block)[j ^ 1]"),
+        ("gfx1100", "w32(SIGNED2, columns, SIGNED1,", "w32(SIGNED1, columns, SIGNED2,"),
+        ("gfx1100", "slot % 2 * 8 + slot / 2", "slot"),
+        ("gfx1100", "__builtin_amdgcn_wmma", "__builtin_absent"),
+    ],
+)
+def test_a_wrong_matrix_tile_gives_way_to_dot4(simulated, monkeypatch, arch, right, wrong):
+    assemble, device = sources.assemble, simulated[arch]
+    monkeypatch.setattr(sources, "assemble", lambda *a: assemble(*a).replace(right, wrong))
+    matrix, dot4, _ = device._variants("matmul")
+    with pytest.warns(RuntimeWarning, match=f"check of {matrix}; using the {dot4} variant"):
+        slower = discovery.Candidate("hip", 7, device._context.driver).device()
+    a = integers((40, 64), "uint8", 1)
+    assert_same(xpu.matmul(a, a.T, device=slower), xpu.reference.matmul(a, a.T))
+
+
+def test_xpu_disable_masks_the_matrix_cores(simulated):
+    code = "print(*(next(iter(d._variants('linear'))) for d in xpu.devices()[2:4]))"
+    assert output_of(code, XPU_DISABLE="mfma,wmma") == "sudot4 sdot4"
 
 
 def test_the_current_device_stays_the_callers(hip):

@@ -1,7 +1,7 @@
 """`translate.py LLVM-DIS LLC CC TARGET BITCODE` prints AMD bitcode as an x86 shared library.
 
-Each llvm.amdgcn intrinsic becomes a call to waves.c, and each kernel gets a `Kernel` (waves.h).
-The flags on float instructions stay, so x86 fuses a multiply-add exactly where AMD may.
+Each llvm.amdgcn intrinsic becomes a call to waves.c or matrix.c, and each kernel gets a `Kernel`
+(waves.h). The flags on float instructions stay, so x86 fuses a multiply-add exactly where AMD may.
 """
 
 import itertools
@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 KERNEL = re.compile(r"^define .*amdgpu_kernel void @(\w+)\((.*)\) [^(\n]*?#(\d+).*\{$", re.M)
-MEETINGS = "ballot|ds_bpermute|readfirstlane|readlane|s_barrier|wave_barrier"
+MEETINGS = "ballot|ds_bpermute|mfma|readfirstlane|readlane|s_barrier|wave_barrier|wmma"
 
 
 def described(kernel, ir):

@@ -15,7 +15,7 @@ typedef enum { READY, MEETING, AT_BARRIER, DONE } State;
 typedef struct {
   void* stack_pointer;
   State state;
-  uint32_t id[3], index, place, offer;
+  uint32_t id[3], index, place, offer, exchanges;
   uint32_t heard[64]; /* the offers at its last meeting: 0 from a lane that was not there */
   uint64_t mask;
   _Alignas(16) void* stack[8192];
@@ -72,7 +72,7 @@ static int run_group(void) {
     lane->id[0] = i % block[0], lane->id[1] = i / block[0] % block[1];
     lane->id[2] = i / block[0] / block[1], lane->index = i % launch->wave_size;
     lane->stack[8190] = lane_main, lane->stack_pointer = &lane->stack[8190 - 6];
-    lane->state = READY;
+    lane->state = READY, lane->exchanges = 0;
   }
   for (;;) {
     uint32_t barrier = 0;
@@ -96,6 +96,18 @@ int run_waves(Launch* next) {
       for (group[0] = launch->grid[0]; group[0]--;) sound &= run_group();
   _mm_setcsr(host_mode);
   return sound;
+}
+
+uint32_t lane_index(void) { return self->index; }
+
+/* Two tables take turns, since a lane may reach its next exchange before the others have read this one. */
+const Operands* exchange(uint32_t place, const Operands* mine) {
+  static Operands tables[2][64];
+  Operands* table = tables[self->exchanges++ % 2];
+  table[self->index] = *mine;
+  pause_as(MEETING, place, 0);
+  if (self->mask != -1ull >> (64 - launch->wave_size)) __builtin_trap();
+  return table;
 }
 
 #define AXIS(name, d)                                             \

@@ -18,3 +18,9 @@ typedef struct {
 
 /* Gives 0 if the work-items of a group wait at different barriers. */
 int run_waves(Launch* launch);
+
+typedef struct { uint8_t a[16], b[16]; } Operands;
+
+/* Gives those of every lane of the caller's wave, all of which must take part. */
+const Operands* exchange(uint32_t place, const Operands* mine);
+uint32_t lane_index(void);

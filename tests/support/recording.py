@@ -12,10 +12,13 @@ from tests.support import loops
 from xpu.backends.base import DeviceInfo, Driver
 from xpu.core.view import dense_strides
 from xpu.interop import array
-from xpu.runtime import dispatch, sources
+from xpu.runtime import dispatch, selfcheck, sources
 from xpu.runtime.device import Device, DeviceContext
 from xpu.verification import runner
 from xpu.verification.cases import CASES
+
+# For one group, from the CUDA programming guide's table of compute capabilities.
+SHARED_KB = {"sm_75": 64, "sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_120": 99}
 
 
 class SelfCheck(NamedTuple):
@@ -37,7 +40,8 @@ class IdleDriver(Driver):
     load = free = upload = download = record_event = synchronize_event = synchronize = _nothing
 
     def __init__(self, arch, **info):
-        usual = DeviceInfo("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 132)
+        shared = SHARED_KB.get(arch, 32) << 10
+        usual = DeviceInfo("idle", arch, "none", False, 1 << 36, 1 << 36, 1024, 132, shared)
         self.info, self.launches, self.allocations = replace(usual, **info), [], []
         self._addresses = itertools.count(1 << 40, 1 << 40)
 
@@ -49,6 +53,11 @@ class IdleDriver(Driver):
         return np.empty(size, np.uint8)
 
     def launch(self, launches, addresses, stream):
+        for launch in launches:
+            for each in launch.tensor_maps:  # what cuTensorMapEncodeTiled requires
+                slot, offset = launch.pointers[each.pointer]
+                assert not any(n % 16 for n in (addresses[slot] + offset, *each.strides)), each
+                assert each.shape[0] <= each.strides[0] <= each.strides[1] // each.shape[1], each
         self.launches.extend(launches)
 
 
@@ -83,7 +92,7 @@ def kernels_of(arch, work):
 
 @functools.cache
 def every_kernel(arch):
-    """The self-check, large tiles, and all that `xpu verify` compiles for the best variants."""
+    """The self-checks, large tiles, and all that `xpu verify` compiles for the best variants."""
 
     def verify(device):
         for op, cases in CASES.items():
@@ -94,8 +103,29 @@ def every_kernel(arch):
         x = empty(device, (64, 4096), "float32")
         loops.total(x), loops.take(x, empty(device, (9,), "int64"))
 
-    selfcheck = SelfCheck("selfcheck.c", dispatch.header_defines(dispatch.features_of(arch)))
-    return [selfcheck, *kernels_of(arch, verify)]
+    features = dispatch.features_of(arch)
+    checks = ("selfcheck.c", dispatch.header_defines(features)), selfcheck.tile_check(features)
+    return [*(SelfCheck(*each) for each in checks if each), *kernels_of(arch, verify)]
+
+
+@functools.cache
+def every_tile(arch):
+    """Each size of tile that the planner chooses, with the epilogues that need most registers."""
+
+    def products(device):
+        device = replace(device, features=device.features - {"wgmma"})
+        for m, n in itertools.product((9, 32, 64, 128, 4096), (512, 4096, 8192, 1 << 17)):
+            x, weight = (
+                xpu.Quantized(
+                    empty(device, (rows, 2048), "uint8"), empty(device, (rows, 1), "float32")
+                )
+                for rows in (m, n)
+            )
+            xpu.linear(x, weight, empty(device, (n,), "float32"), dtype="bfloat16")
+            if n > 8192 and m != 128:
+                xpu.search(x, weight, 10, metric="l2")
+
+    return [kernel for kernel in kernels_of(arch, products) if kernel.file == "gemm/tiles.c"]
 
 
 def kernels_to_compile(arch):

@@ -30,11 +30,11 @@ def search(builder: Builder, scores: View, indices: View, job: Search) -> None:
     block = min(block, blocks.most_lines(builder, whole, B))
     # The corpus is the outer loop, so that one on the host crosses to the device only once.
     for first_row, count in cuts(job.corpus.values.shape[0], block):
-        corpus = _side(builder, job, _sliced(job.corpus, first_row, count))
+        corpus = _corpus(job, _sliced(job.corpus, first_row, count))
         for first, count in cuts(
             job.queries.values.shape[0], blocks.lines_in_block(builder, whole)
         ):
-            queries = _side(
+            queries = _queries(
                 builder, job, quantized_rows(builder, _sliced(job.queries, first, count))
             )
             with blocks.placed(builder, _gemm(builder, job, queries, corpus)) as gemm:
@@ -56,10 +56,15 @@ def _sliced(rows: Rows, first: int, count: int) -> Rows:
 
 def _gemm(builder: Builder, job: Search, queries: Side, corpus: Side) -> Gemm:
     nowhere = UNUSED.broadcast_to((1, queries.codes.shape[0], corpus.codes.shape[0]))
-    return gemm_of(builder, _EPILOGUES[job.dtype][job.metric == "l2"], nowhere, queries, corpus)
+    gemm = gemm_of(builder, _EPILOGUES[job.dtype][job.metric == "l2"], nowhere, queries, corpus)
+    return gemm._replace(measures=job.metric != "dot")
 
 
-def _side(builder: Builder, job: Search, rows: Rows) -> Side:
+def _corpus(job: Search, rows: Rows) -> Side:
+    return Side(rows.values, rows.scale or _ONE if job.dtype == "float32" else None)
+
+
+def _queries(builder: Builder, job: Search, rows: Rows) -> Side:
     """Rows with the terms that the metric needs."""
     if job.metric == "dot":
         return Side(*rows)

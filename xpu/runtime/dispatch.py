@@ -21,8 +21,11 @@ ARCHITECTURES = (
     Architecture(r"sm_(7[5-9]|[89]\d|\d{3})", ("mma",)),
     Architecture(r"sm_90", ("wgmma",)),
     Architecture(r"gfx([89]|1[012])[0-9a-f]{2}", ("cvt", "fp64", "lookback")),
+    Architecture(r"gfx[89][0-9a-f]{2}", ("wave64",)),
     Architecture(r"gfx(90[68a]|94[012]|950|101[12]|103\d)", ("sdot4",)),
+    Architecture(r"gfx(90[8a]|94[012]|950)", ("mfma",)),
     Architecture(r"gfx1[12][0-9a-f]{2}", ("sudot4",)),
+    Architecture(r"gfx1(1[05]|20)\d", ("wmma",)),
 )
 
 # How vendors name architectures, those without a row included.
@@ -80,7 +83,9 @@ def _needing(
 # An op gets the first row that lists it and whose needs the device meets.
 VARIANTS = (
     _needing("wgmma", GEMM_OPS, 39, Family.HOPPER),
-    _needing("mma", GEMM_OPS, 37, MMA=1),
+    _needing("mma", GEMM_OPS, 37, TILE="MMA"),
+    _needing("mfma", GEMM_OPS, 36, TILE="MFMA"),
+    _needing("wmma", GEMM_OPS, 35, TILE="WMMA"),
     _needing("dp4a", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_DP4A"),
     _needing("sdot4", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_SDOT4"),
     _needing("sudot4", _DOT4_OPS, 34, XPU_DOT4="XPU_DOT4_SUDOT4"),

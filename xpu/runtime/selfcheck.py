@@ -79,17 +79,30 @@ def failures(context: DeviceContext, features: frozenset[str]) -> list[str]:
 
 
 def tile_works(context: DeviceContext, features: frozenset[str]) -> bool:
-    """Whether the gemm variant's tile is right. No two rows or columns give the same sums."""
+    """Whether the gemms' tile is right. No two rows, columns or signs give the same sums."""
     variant = dispatch.variant("matmul", features)
-    if variant.family is not dispatch.Family.CPU:
+    if (check := tile_check(features)) is None:
         return True
     words = np.arange(2 * _SIDE * _SIDE, dtype=np.uint32) * np.uint32(0x9E3779B1)
     a, b = (words * words >> 24).astype(np.int8).reshape(2, _SIDE, _SIDE)
     a[0], b[0], a[1], b[1] = -128, -128, 127, 127  # where 16 bits would saturate
-    defines = {**dispatch.defines("matmul", features), "SIGNED1": 1, "SIGNED2": 1}
-    sums = np.zeros((_SIDE, _SIDE), np.int32)
+    signs = (np.int8,) if variant.isa else (np.int8, np.uint8)
+    right = np.stack([a.view(x).astype(np.int32) @ b.view(y).T for x in signs for y in signs])
+    sums, sizes = np.zeros_like(right), (_SIDE, 1) if variant.isa else (4, _SIDE)
     try:
-        _run(context, "gemm/cpu/selfcheck.c", defines, variant.isa, (_SIDE, 1), a, b, sums)
+        _run(context, *check, variant.isa, sizes, a, b, sums)
     except Error:
         return False
-    return bool((sums == a.astype(np.int32) @ b.T).all())
+    return bool((sums == right).all())
+
+
+def tile_check(features: frozenset[str]) -> tuple[str, Defines] | None:
+    """Its file and defines, unless the gemms need no more than the dot product."""
+    variant, defines = dispatch.variant("matmul", features), dispatch.defines("matmul", features)
+    if variant.family is dispatch.Family.CPU:
+        return "gemm/cpu/selfcheck.c", {**defines, "SIGNED1": 1, "SIGNED2": 1}
+    return (
+        ("gemm/tile/selfcheck.c", {**defines, **variant.defines})
+        if "TILE" in variant.defines
+        else None
+    )

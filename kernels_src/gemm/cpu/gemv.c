@@ -10,35 +10,45 @@
 #define MAX_ROWS 8
 #define AHEAD 4096 /* bytes: a core's own prefetcher stops at the end of each page */
 
+/* Element 1 of a pair is for the columns' squares. */
+struct Pair { Vector at[2]; };
+
+XPU_FN Pair folded(Pair a, Pair b) {
+  UNROLLED for (int i = 0; i < 2; i++) a.at[i] = evens(a.at[i], b.at[i]) + odds(a.at[i], b.at[i]);
+  return a;
+}
+
+template <bool measures> XPU_FN void add(Pair& sums, Vector row, Vector column) {
+  sums.at[0] = dots(sums.at[0], row, column ^ FLIP);
+  if (measures) sums.at[1] = add_squares(sums.at[1], column);
+}
+
 /* Lane i of the result holds a part of the sum of column i / (LANES / 4). */
-XPU_FN Vector four_dots(Bytes row, Bytes* columns, uint32_t depth, int64_t ahead) {
-  Vector sums[4] = {0, 0, 0, 0};
+template <bool measures> XPU_FN Pair four_dots(Bytes row, Bytes* columns, uint32_t depth, int64_t ahead) {
+  Pair sums[4] = {};
   uint32_t k = 0;
   for (; k + VECTOR_BYTES <= depth; k += VECTOR_BYTES) {
     UNROLLED for (int j = 0; j < 4; j++) {
       prefetch_l2(columns[j] + k + ahead);
-      sums[j] = dots(sums[j], load<Vector>(row + k), load<Vector>(columns[j] + k) ^ FLIP);
+      add<measures>(sums[j], load<Vector>(row + k), load<Vector>(columns[j] + k));
     }
   }
   if (k < depth) {
     UNROLLED for (int j = 0; j < 4; j++)
-      sums[j] = dots(sums[j], load_some(row + k, depth - k), load_some(columns[j] + k, depth - k) ^ FLIP);
+      add<measures>(sums[j], load_some(row + k, depth - k), load_some(columns[j] + k, depth - k));
   }
-  Vector low = evens(sums[0], sums[1]) + odds(sums[0], sums[1]);
-  Vector high = evens(sums[2], sums[3]) + odds(sums[2], sums[3]);
-  return evens(low, high) + odds(low, high);
+  return folded(folded(sums[0], sums[1]), folded(sums[2], sums[3]));
 }
 
-XPU_FN Vector column_dots(const Gemm* p, Spot spot, int64_t ahead) {
-  Vector parts[LANES / 4];
+template <bool measures> XPU_FN Pair column_dots(const Gemm* p, Spot spot, int64_t ahead) {
+  Pair parts[LANES / 4];
   UNROLLED for (int i = 0; i < LANES / 4; i++) {
     Bytes columns[4];
     UNROLLED for (int j = 0; j < 4; j++) columns[j] = column_address(p, B, spot.batch, spot.column + 4 * i + j);
-    parts[i] = four_dots(row_address(p, A, spot.batch, spot.row), columns, p->params->k, ahead);
+    parts[i] = four_dots<measures>(row_address(p, A, spot.batch, spot.row), columns, p->params->k, ahead);
   }
   UNROLLED for (int count = LANES / 8; count; count /= 2) {
-    UNROLLED for (int i = 0; i < count; i++)
-      parts[i] = evens(parts[2 * i], parts[2 * i + 1]) + odds(parts[2 * i], parts[2 * i + 1]);
+    UNROLLED for (int i = 0; i < count; i++) parts[i] = folded(parts[2 * i], parts[2 * i + 1]);
   }
   return parts[0];
 }
@@ -57,13 +67,18 @@ KERNEL(const Params params) {
     }
 
     Panel panel;
-    Sums sums[MAX_ROWS];
+    Sums sums[MAX_ROWS], squares;
     open_panel(&panel, &p, corner);
     Spot spot = {corner.batch, 0, source_column(&p, corner)};
     for (uint32_t v = 0; v * LANES < panel.inside; v++, spot.column += LANES) {
-      for (spot.row = 0; spot.row < params.m; spot.row++)
-        sums[spot.row].vectors[v] = column_dots(&p, spot, ahead) - excess[spot.row];
+      if (spot.row = 0; MEASURES) {
+        const Pair first = column_dots<true>(&p, spot, ahead);
+        sums[0].vectors[v] = first.at[0] - excess[0], squares.vectors[v] = first.at[1];
+      }
+      for (spot.row = MEASURES; spot.row < params.m; spot.row++)
+        sums[spot.row].vectors[v] = column_dots<false>(&p, spot, ahead).at[0] - excess[spot.row];
     }
+    if (MEASURES) measure_panel(&panel, &squares);
     for (uint32_t r = 0; r < params.m; r++) finish_row(&p, &panel, corner.batch, r, &sums[r]);
   }
 }

@@ -26,6 +26,13 @@ XPU_FN void open_panel(Panel* panel, const Gemm* p, Spot corner) {
   load_terms(panel->second, p, B_SECOND, TYPE6, corner, panel->inside);
 }
 
+XPU_FN void measure_panel(Panel* panel, const Sums* squares) {
+  VECTORISED for (int j = 0; j < PANEL; j++) {
+    const Terms terms = measured({TYPE5 == UNUSED ? 0 : panel->first[j], 0}, squares->at[j]);
+    panel->first[j] = terms.first, panel->second[j] = terms.second;
+  }
+}
+
 /* The memory of a row's results arrives while they are summed. */
 XPU_FN void prefetch_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row) {
   Bytes to = address(p, OUT, batch, row, panel->column / RUN);
@@ -35,7 +42,7 @@ XPU_FN void prefetch_row(const Gemm* p, const Panel* panel, uint32_t batch, uint
 XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row, Sums* sums) {
   const Terms of_row = row_terms(p, batch, row);
   VECTORISED for (int j = 0; j < PANEL; j++) {
-    Terms of_column = {TYPE5 == UNUSED ? 0 : panel->first[j], TYPE6 == UNUSED ? 0 : panel->second[j]};
+    Terms of_column = {TYPE5 == UNUSED ? 0 : panel->first[j], TYPE6 == UNUSED && !MEASURES ? 0 : panel->second[j]};
     sums->at[j] = score(p, sums->at[j], of_row, of_column);
   }
   for (uint32_t j = panel->inside; (RUN > 1 || GATHERED) && j < PANEL; j++) sums->at[j] = WORST_SCORE;

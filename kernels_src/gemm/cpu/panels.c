@@ -66,6 +66,26 @@ XPU_FN void pack(Vector* packed, const Gemm* p, Spot corner, uint32_t columns) {
 }
 #endif
 
+/* Packing has just brought the columns into the cache. */
+XPU_FN void measure(Panel* panel, const Gemm* p, Spot corner) {
+  Sums squares = {};
+  const uint32_t depth = p->params->k;
+  for (uint32_t k = 0; ACROSS && k < depth; k++) {
+    Bytes line = column_address(p, B, corner.batch, corner.column) + k * p->params->of[B].k;
+    VECTORISED for (uint32_t j = 0; j < panel->inside; j++) {
+      const uint32_t code = decoded(SIGNED2 ? INT8 : UINT8, line[j]);
+      squares.at[j] += code * code;
+    }
+  }
+  for (uint32_t j = 0; !ACROSS && j < panel->inside; j++) {
+    Bytes line = column_address(p, B, corner.batch, corner.column + j);
+    Vector sums = 0;
+    for (uint32_t k = 0; k < depth; k += VECTOR_BYTES) sums = add_squares(sums, load_some(line + k, depth - k));
+    squares.at[j] = total(sums);
+  }
+  measure_panel(panel, &squares);
+}
+
 template <int M>
 __attribute__((noinline)) static void sum_panel(Sums* sums, const Rows& rows, Vector* packed, uint32_t columns, uint32_t depth, Bytes next) {
   for (uint32_t across = 0; across < columns; across += STRIP) {
@@ -91,7 +111,10 @@ XPU_FN void run_task(const Gemm& p, uint32_t task) {
   Vector* packed = (Vector*)(rows.room + 2 * TILE_M * padded);
   pack(packed, &p, corner, columns);
   Panel panels[4];
-  for (uint32_t i = 0; i * PANEL < columns; i++, corner.column += PANEL) open_panel(&panels[i], &p, corner);
+  for (uint32_t i = 0; i * PANEL < columns; i++, corner.column += PANEL) {
+    open_panel(&panels[i], &p, corner);
+    if (MEASURES) measure(&panels[i], &p, corner);
+  }
 
   for (uint32_t top = corner.row; top < end; top += TILE_M) {
     const uint32_t height = min_u32(TILE_M, end - top);

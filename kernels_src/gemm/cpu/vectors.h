@@ -108,6 +108,15 @@ XPU_FN Vector widened_dots(Vector sums, Vector a, int a_signed, Vector b, int b_
 XPU_FN Vector dots(Vector sums, Vector a, Vector b) { return widened_dots(sums, a, SIGNED1, b, SIGNED2); }
 #endif
 
+/* Of b's codes. */
+XPU_FN Vector add_squares(Vector sums, Vector b) {
+#ifdef __ARM_FEATURE_DOTPROD
+  return alike_dots(sums, b, b, SIGNED2);
+#else
+  return widened_dots(sums, b, SIGNED2, b, SIGNED2);
+#endif
+}
+
 /* What the flip adds to each sum of `count` rows. Their chains of additions overlap. */
 template <int count> XPU_FN void find_excess(uint32_t* excess, const Bytes* rows, uint32_t depth) {
   Vector sums[count] = {};

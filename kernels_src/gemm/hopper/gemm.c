@@ -7,6 +7,7 @@
  * each loads half of the columns for both.
  */
 #include "gemm/gemm.h"
+#include "gemm/chunks.h"
 #include "gemm/hopper/pipeline.h"
 #include "gemm/hopper/results.h"
 #include "gemm/hopper/wgmma.h"
@@ -73,8 +74,17 @@ XPU_FN void release(Shared& shared, uint32_t stage) {
   if (CLUSTER > 1 && lane < CLUSTER) arrive_in(lane, empty);
 }
 
-XPU_FN void multiply(uint32_t (&sums)[TILE_N / 2], Shared& shared, Ring& ring, uint32_t consumer,
-                     uint32_t depth) {
+/* Each thread of a consumer looks after every 128th column. Its neighbours read other banks. */
+XPU_FN void add_column_squares(uint32_t (&squares)[2], const uint8_t (&columns)[TILE_N][STEP]) {
+  const uint32_t self = xpu_local_id(0) % 128;
+  UNROLLED for (int i = 0; i < 2; i++) {
+    UNROLLED for (int chunk = 0; 128 * i < TILE_N && chunk < STEP / 16; chunk++)
+      squares[i] = add_squares(((const Words4*)columns[(128 * i + self) % TILE_N])[chunk ^ self % 8], squares[i]);
+  }
+}
+
+XPU_FN void multiply(uint32_t (&sums)[TILE_N / 2], uint32_t (&squares)[2], Shared& shared, Ring& ring,
+                     uint32_t consumer, uint32_t depth) {
   uint32_t previous = 0;
   ROLLED for (uint32_t k = 0; k < depth; k += STEPS * STEP, ring.advance()) {
     auto& stage = shared.stages[ring.stage];
@@ -89,6 +99,8 @@ XPU_FN void multiply(uint32_t (&sums)[TILE_N / 2], Shared& shared, Ring& ring, u
     await_products<1>();
     if (k) release(shared, previous);
     previous = ring.stage;
+    UNROLLED for (int step = 0; MEASURES && step < STEPS; step++) add_column_squares(squares, stage.columns[step]);
+    if (MEASURES) __syncwarp(); /* One lane releases the stage for all. */
   }
   await_products<0>();
   release(shared, previous);
@@ -108,12 +120,13 @@ XPU_FN void consume(Shared& shared, const Gemm& p, uint32_t consumer) {
     Terms near = column_terms(&p, corner.batch, corner.column + self);
     Terms far = column_terms(&p, corner.batch, corner.column + self + 128);
 
-    multiply(sums, shared, ring, consumer, params.k);
+    uint32_t squares[2] = {};
+    multiply(sums, squares, shared, ring, consumer, params.k);
 
     Terms* terms = shared.terms[consumer][turn ^= 1];
     if (EPILOGUE != SUMS) {
-      terms[self] = near;
-      if (TILE_N > 128) terms[self + 128] = far;
+      terms[self] = measured(near, squares[0]);
+      if (TILE_N > 128) terms[self + 128] = measured(far, squares[1]);
       meet_warpgroup(1 + consumer);
     }
     Fragment fragment = {sums, {upper, lower}, terms + lane % 4 * 2};

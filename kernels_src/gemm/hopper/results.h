@@ -1,6 +1,7 @@
 /* From a warp's sums to results. The warp has 16 rows. Lane l has rows l / 4 and l / 4 + 8, and of
  * every 8 columns, the pair from 2 * (l % 4). */
-enum { OUT_SIZE = TYPE0 == FLOAT16 || TYPE0 == BFLOAT16 ? 2 : 4 };
+#include "gemm/pairs.h"
+
 enum { STRIP = 128 / OUT_SIZE };           /* columns that fill a cache line */
 enum { STRIP_PITCH = 128 + 8 * OUT_SIZE }; /* which keeps the rows on different banks */
 enum { LEAD = ALIGNED ? 0 : 8 };           /* columns of the strip before that a strip repeats */
@@ -17,16 +18,8 @@ XPU_FN uint2 score_pair(const Gemm* p, const Fragment& f, int eighth, int half) 
           score(p, sums[1], f.rows[half], f.columns[8 * eighth + 1])};
 }
 
-/* The conversion turns every NaN into 0x7FFF, and nothing else lies above the quiet one. */
-#define NARROW_PAIR(type, quiet)                                     \
-  asm("cvt.rn." type ".f32 %0, %2, %1; min.s16x2 %0, %0, %3;"        \
-      : "=&r"(both) : "f"(xpu_impl_float(pair.x)), "f"(xpu_impl_float(pair.y)), "r"(quiet * 0x10001))
-
 XPU_FN void put_pair(uint8_t* to, uint2 pair) {
-  uint32_t both;
-  if (TYPE0 == FLOAT16) NARROW_PAIR("f16x2", 0x7E00);
-  if (TYPE0 == BFLOAT16) NARROW_PAIR("bf16x2", 0x7FC0);
-  if (OUT_SIZE == 2) *(uint32_t*)to = both;
+  if (OUT_SIZE == 2) *(uint32_t*)to = encoded_pair(pair.x, pair.y);
   else *(uint2*)to = {encoded(TYPE0, pair.x), encoded(TYPE0, pair.y)};
 }
 

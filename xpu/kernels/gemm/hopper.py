@@ -9,11 +9,10 @@ from xpu.backends.base import TensorMap
 from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
 from xpu.kernels.gemm import problem, tiled
-from xpu.kernels.gemm.problem import OUT, A, B, Gemm, N
+from xpu.kernels.gemm.problem import A, B, Gemm, N
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
 from xpu.kernels.gemm.repack import repacked as repacked
 from xpu.kernels.gemm.tiled import top_k_kernel as top_k_kernel
-from xpu.kernels.loops.gpu import VECTOR_BYTES
 from xpu.runtime.program import Builder
 
 RUNS: tuple[int, ...] = (32, 64, 128, 256)
@@ -24,6 +23,8 @@ _SHARED_BYTES = 227 << 10
 _CONSUMER_BYTES = 14 << 10  # its strips and terms
 _BARRIER_BYTES = 1 << 10
 _MAX_STAGES = 32
+# Below this depth, a ring of more steps makes a small layer up to a quarter slower.
+_DEEP, _SHALLOW_STEPS = 2048, 8
 
 # Bytes in a clock: from L2 to all multiprocessors, into one of them, and out of one.
 _L2_RATE, _LOAD_RATE, _STORE_RATE = 5800, 48, 32
@@ -95,13 +96,17 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     if gemm.gather:
         tiled.launch(builder, gemm)
         return
-    (batches, m, n, k), out, units = gemm.shape, gemm.views[OUT], builder.info.units
+    # An axis of one element may have any stride, and a tensor map may not. Now it has none.
+    out, a, b, *terms = gemm.views
+    gemm = gemm._replace(views=[out, a.broadcast_to(a.shape), b.broadcast_to(b.shape), *terms])
+    (batches, m, n, k), units = gemm.shape, builder.info.units
     tall = round_up(m, 16 if m <= 64 else 64)  # No tile tells these heights apart.
     tile = decide(choose, batches, tall, n, k, gemm.run, out.itemsize, units)
     steps = tile.steps(k)
     stage_bytes = tile.lines * steps * _STEP
     other_bytes = tile.consumers * _CONSUMER_BYTES + _BARRIER_BYTES
-    stages = min((_SHARED_BYTES - other_bytes) // stage_bytes, _MAX_STAGES)
+    most = _MAX_STAGES if k >= _DEEP else _SHALLOW_STEPS // steps
+    stages = min((_SHARED_BYTES - other_bytes) // stage_bytes, most)
     shared = stages * stage_bytes + other_bytes
     defines = {
         "TILE_M": tile.m,
@@ -111,23 +116,13 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STAGES": stages,
         "SHARED_BYTES": shared,
         "ADJACENT": int(out.strides[N] == out.itemsize),
-        "ALIGNED": int(_has_aligned_rows(gemm)),
+        "ALIGNED": int(gemm.has_aligned_rows),
     }
     maps = _tensor_map(gemm, A, tile.m), _tensor_map(gemm, B, tile.n // tile.cluster)
     groups = apply(min, tile.number_in(batches, m, n), units // tile.cluster * tile.cluster)
     file, block = "hopper/gemm.c", 128 * (tile.consumers + 1)
     problem.launch(
         builder, file, gemm, defines, groups, block, tensor_maps=maps, shared=shared, dependent=True
-    )
-
-
-def _has_aligned_rows(gemm: Gemm) -> bool:
-    out = gemm.views[OUT]
-    return (
-        gemm.run == 1
-        and out.strides[N] == out.itemsize
-        and out.shape[N] * out.itemsize % VECTOR_BYTES == 0
-        and out.narrowed(N, 0, 1).is_aligned(VECTOR_BYTES)
     )
 
 

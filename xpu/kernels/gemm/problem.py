@@ -77,6 +77,7 @@ class Gemm(NamedTuple):
     length: int  # the K that the caller gave, before any padding or cutting
     run: int = 1  # neighbouring columns, of whose scores only the best one's sort key is stored
     gather: Gather | None = None
+    measures: bool = False  # whether the kernel finds b's terms from its codes and its scale
 
     @property
     def shape(self) -> Shape:
@@ -97,6 +98,17 @@ class Gemm(NamedTuple):
         """Rows for columns. It must have one batch axis."""
         views = (self.views[k] for k in (OUT, B, A, *B_TERMS, *A_TERMS))
         return self._replace(views=[view.permuted((BATCH, N, M, K)) for view in views])
+
+    @property
+    def has_aligned_rows(self) -> bool:
+        """Whether each row of the result is whole, aligned chunks of 16 bytes."""
+        out = self.views[OUT]
+        is_dense = self.run == 1 and out.strides[N] == out.itemsize
+        return (
+            is_dense
+            and out.shape[N] * out.itemsize % 16 == 0
+            and out.narrowed(N, 0, 1).is_aligned(16)
+        )
 
     def into(self, out: View) -> "Gemm":
         """With another result, of the axes batch, M and N. With runs, it has fewer columns."""
@@ -158,6 +170,7 @@ def launch(
         **{f"TYPE{k}": _type_of(view) for k, view in enumerate(views) if k not in (A, B)},
         "EPILOGUE": gemm.epilogue,
         "RUN": gemm.run,
+        "MEASURES": int(gemm.measures),
         "GATHERED": int(gather is not None),
     }
     strides = [Strides(*view.strides) for view in views]

@@ -1,0 +1,97 @@
+"""A device that runs hiprtc's machine code on tinygrad's emulator of CDNA, RDNA 3 and RDNA 4.
+
+The emulator is `test.mockgpu` in tinygrad's repository, and on no package index. docs/devices.md
+says which revision ran.
+"""
+
+import ctypes
+import importlib
+import re
+import struct
+
+import numpy as np
+
+from tests.compiled import amd
+from tests.support import needs
+from tests.support.recording import IdleDriver
+from xpu.backends.base import POINTER
+from xpu.runtime import dispatch
+from xpu.runtime.device import Device, DeviceContext
+
+FAMILIES = {"gfx942": "cdna", "gfx1100": "rdna3", "gfx1200": "rdna4"}
+
+_S_NOP = struct.pack("<I", 0xBF800000)
+# It has no caches, nor the instructions that manage them.
+_CACHE_CONTROL = r"(?:buffer_gl\d_inv|global_inv|global_wb)\b.*// (\w+):((?: \w{8})+)"
+
+
+class _Kernel:
+    def __init__(self, binary, name, signature):
+        text, self.sizes = amd.objdump(binary), signature.sizes
+        (table,), (count,) = (
+            struct.unpack_from("<Q", binary, 32),
+            struct.unpack_from("<H", binary, 56),
+        )
+        self.image = bytearray(2 * len(binary) + (1 << 14))
+        for kind, offset, address, size in struct.iter_unpack(
+            "<I4xQQ8xQ16x", binary[table:][: 56 * count]
+        ):
+            if kind == 1:  # PT_LOAD
+                self.image[address : address + size] = binary[offset : offset + size]
+        for address, words in re.findall(_CACHE_CONTROL, text):
+            nops = _S_NOP * len(words.split())
+            self.image[int(address, 16) : int(address, 16) + len(nops)] = nops
+        descriptor = int(re.search(rf"^(\w{{16}}) .*{name}\.kd$", text, re.M)[1], 16)
+        fields = struct.unpack_from("<II8xq28xIH", self.image, descriptor)
+        shared, self.scratch, entry, resources, self.properties = fields
+        self.resources = resources | -(-shared // 512) << 15  # as the command processor adds it
+        self.entry = np.frombuffer(self.image, np.uint8).ctypes.data + descriptor + entry
+
+
+class _EmulatedDriver(IdleDriver):
+    """Its memory is the host's."""
+
+    def __init__(self, arch, units):
+        super().__init__(arch, units=units)
+        self.compiler, self._blocks = amd.compiler(arch), []
+        try:
+            self._run = importlib.import_module("test.mockgpu.amd.emu").run_asm
+        except ModuleNotFoundError:
+            needs.missing("amd-emulator", "tinygrad's test.mockgpu is not on the path")
+
+    def load(self, binary, name, signature):
+        return _Kernel(binary, name, signature)
+
+    def allocate(self, size):
+        self._blocks.append(np.full(size + 256, 0xA5, np.uint8))
+        return self._blocks[-1].ctypes.data + 255 & -256
+
+    def upload(self, target, source, stream):
+        ctypes.memmove(target, source.ctypes.data, source.size)
+
+    def download(self, target, source, stream):
+        ctypes.memmove(target.ctypes.data, source, target.size)
+
+    def launch(self, launches, addresses, stream):
+        for launch in launches:
+            kernel = launch.function
+            assert not kernel.properties & 0b110, "it has no dispatch packet or queue to point at"
+            # xpu's kernels take their pointers first. The hidden arguments start with the geometry.
+            pointers = f"{kernel.sizes.count(POINTER)}Q"
+            given = struct.pack(
+                f"{pointers}{len(launch.values)}s0Q", *launch.located(addresses), launch.values
+            )
+            hidden = struct.pack("3I3H", *launch.grid, *launch.block)
+            arguments = ctypes.create_string_buffer(given + hidden, len(given) + 256)
+            at = ctypes.addressof(arguments)
+            registers = [0] * 4 * (kernel.properties & 1) + [at & 0xFFFFFFFF, at >> 32]
+            family = FAMILIES[self.info.arch]
+            geometry = *launch.grid, *launch.block
+            self._run(
+                kernel.entry, 0, *geometry, at, kernel.resources, kernel.scratch, family, registers
+            )
+
+
+def device(arch, units):
+    context = DeviceContext(_EmulatedDriver(arch, units))
+    return Device("emulated:0", "emulated", "emulated", arch, dispatch.features_of(arch), context)
