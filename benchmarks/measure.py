@@ -17,7 +17,7 @@ _FEWEST_ROUNDS = 3
 _SECONDS_FOR_ROUNDS = 20
 _ROUND_SECONDS = 0.01
 _CPU_ROUND_SECONDS = 0.06
-_SETTLE_SECONDS = 0.05  # thread pools spin for a while after a job, and would slow the next peer
+_NAP_SECONDS, _MOST_NAPS = 0.02, 50
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,17 @@ def gpu_seconds(run: Run, calls: int) -> float:
     return float(start.elapsed_time(end)) / 1000 / calls
 
 
+def _await_idle_threads() -> None:
+    """A pool spins after its job, OpenBLAS's for over 0.1 s, and would slow whoever comes next."""
+    for _ in range(_MOST_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 4:
+            return
+
+
 def cpu_seconds(run: Run, calls: int) -> float:
-    time.sleep(_SETTLE_SECONDS)
+    _await_idle_threads()
     run()
     start = time.perf_counter()
     for _ in range(calls):

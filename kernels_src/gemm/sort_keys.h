@@ -15,6 +15,6 @@ XPU_FN uint32_t better(uint32_t a, uint32_t b) {
 #ifdef XPU_IMPL_CUDA
   return xpu_impl_bits(DISTANCES ? fminf(x, y) : fmaxf(x, y));
 #else
-  return (DISTANCES ? y < x : y > x) | (x != x) ? b : a;
+  return ((DISTANCES ? y < x : y > x) | (x != x)) ? b : a;
 #endif
 }

@@ -1,7 +1,7 @@
 """A device that runs hiprtc's machine code on tinygrad's emulator of CDNA, RDNA 3 and RDNA 4.
 
 The emulator is `test.mockgpu` in tinygrad's repository, and on no package index. docs/devices.md
-says which revision ran.
+says which revision ran, and which of its faults had to be mended.
 """
 
 import ctypes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -192,6 +193,11 @@ def _rebuilder(value: Any, leaf: Callable[[Any], Rebuild]) -> Rebuild:
         if value.zero_point is None:
             return lambda found: make(values(found), scale(found), None, size)
         return lambda found: make(values(found), scale(found), zero_point(found), size)
-    if isinstance(value, tuple | list | dict):
-        return lambda found: mapped(lambda each: leaf(each)(found), value)
+    if isinstance(value, dict):
+        items = {name: _rebuilder(each, leaf) for name, each in value.items()}
+        return lambda found: {name: item(found) for name, item in items.items()}
+    if isinstance(value, tuple | list):
+        whole = partial(tuple.__new__, type(value)) if isinstance(value, tuple) else list
+        parts = [_rebuilder(each, leaf) for each in value]
+        return lambda found: whole([part(found) for part in parts])
     return leaf(value)
