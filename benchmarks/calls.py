@@ -16,7 +16,7 @@ from benchmarks.work import Run, Work, assert_bits, call, on_host
 
 SIDE = 768
 _MOST_ROWS = 8192
-_SEEN = 32  # row counts that take turns, and so change kernels and sizes as new ones do
+_SEEN = 64  # row counts that take turns, and so change kernels and sizes as new ones do
 _CHAIN = 100
 
 

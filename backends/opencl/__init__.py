@@ -11,8 +11,8 @@ from xpu.backends.base import Driver
 from xpu.core.errors import DeviceError
 
 REMEDY = (
-    "install PoCL (sudo apt install pocl-opencl-icd) or your GPU's OpenCL driver, "
-    "or from xpu's folder: pip install '.[cpu]'"
+    "install your GPU's OpenCL driver; or for OpenCL on a CPU, PoCL "
+    "(sudo apt install pocl-opencl-icd) or from xpu's folder: pip install '.[cpu]'"
 )
 
 

@@ -79,6 +79,14 @@ def test_no_launch_of_a_large_gemm_keeps_a_small_gpu_for_long(op):
     assert max(work) <= 1 << 37
 
 
+@pytest.mark.parametrize("k", [10, 1000])
+def test_256_queries_read_the_corpus_once(k):
+    device = idle_device("sm_90")
+    queries, corpus = empty(device, (256, 384), "int8"), empty(device, (10**7, 384), "int8")
+    launches = launches_of(device, lambda: xpu.search(queries, corpus, k, metric="cosine"))
+    assert sum(each.tensor_maps[1].shape[1] for each in launches if each.tensor_maps) == 10**7
+
+
 def test_no_launch_of_a_loop_keeps_a_small_gpu_for_long():
     device = idle_device("sm_61", units=3)
     x = empty(device, (1 << 30,), "float32")

@@ -118,17 +118,33 @@ def test_a_plan_that_is_found_launches_what_a_new_one_would(arch):
             assert launches_of(device, lambda x=x, work=work: work(x)) == launches
 
 
-def test_plans_and_calls_are_bounded_and_the_busy_one_stays(cpu, monkeypatch):
+def test_plans_are_bounded_and_the_busy_one_stays(cpu, monkeypatch):
     monkeypatch.setattr(cache, "MAX_PLANS", 4)
-    monkeypatch.setattr(cache, "MAX_CALLS", 6)
     programs, busy = xpu.dot_acc._cache, integers((3, 5), "int8", 1)
     before = programs.plans_made
     for length, rows in itertools.product(range(6, 16), (2, 3)):
         xpu.dot_acc(busy, busy, device="numpy")
         xpu.dot_acc(*[np.ones((rows, length), np.int8)] * 2, device="numpy")
     assert programs.plans_made - before == 21
-    assert len(programs.calls) <= 6
     assert sum(map(len, programs._plans.values())) == 4
+
+
+def test_calls_are_bounded_and_new_shapes_do_not_push_out_those_that_return(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_CALLS", 50)
+    programs, x = xpu.quantize._cache, empty(idle_device("sm_80"), (999, 64), "float32")
+
+    def misses(counts):
+        before = programs.calls_bound
+        for rows in counts:
+            xpu.quantize(x[:rows])
+        return programs.calls_bound - before
+
+    for first in (100, 200, 300):
+        missed = misses(range(2, 42))
+        assert misses(range(first, first + 100)) == 100
+    assert missed < 10  # Two hashes may share a place among the sightings.
+    misses(range(100, 400))
+    assert len(programs.calls) <= 50 + cache._MAX_NEWCOMERS
 
 
 def test_a_repeated_call_still_refuses_a_bad_out(cpu):

@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -14,6 +14,8 @@ from xpu.tracing.plan import Call, Plan
 
 MAX_PLANS = 256
 MAX_CALLS = 1024
+_MAX_NEWCOMERS = 32
+_SIGHTINGS = 1 << 13
 _PLANS_FOR_ONE_KEY = 32  # They are tried in turn.
 
 clock = itertools.count(1)
@@ -22,7 +24,10 @@ _caches: weakref.WeakSet[ProgramCache] = weakref.WeakSet()
 
 class ProgramCache:
     def __init__(self) -> None:
-        self.calls: OrderedDict[Hashable, Call] = OrderedDict()  # by exact key, oldest first
+        self.calls: dict[Hashable, Call] = {}  # by exact key
+        self._newcomers: deque[Hashable] = deque()  # Those keys, oldest first, are here,
+        self._regulars: deque[Hashable] = deque()  # or here if they had been seen before.
+        self._sightings: dict[int, int] = {}  # hashes of keys, by their low bits
         self.plans_made = self.calls_bound = 0
         self._plans: dict[Hashable, tuple[Plan, ...]] = {}  # by general key, newest first
         self._lock = threading.Lock()
@@ -45,10 +50,14 @@ class ProgramCache:
                 self._drop(min(among, key=lambda each: each.last_used))
 
     def add_call(self, exact: Hashable, call: Call) -> None:
+        """A stream of shapes that never return does not push out those that do."""
+        digest = hash(exact)
         with self._lock:
-            self.calls[exact] = call
-            if len(self.calls) > MAX_CALLS:
-                self.calls.popitem(last=False)
+            is_regular = self._sightings.get(digest % _SIGHTINGS) == digest
+            self._sightings[digest % _SIGHTINGS], self.calls[exact] = digest, call
+            (queue := self._regulars if is_regular else self._newcomers).append(exact)
+            if len(queue) > (MAX_CALLS if is_regular else _MAX_NEWCOMERS):
+                self.calls.pop(queue.popleft(), None)
 
     def drop(self, plan: Plan) -> None:
         with self._lock:
@@ -61,9 +70,12 @@ class ProgramCache:
         self._plans = {key: plans for key, plans in left if plans}
         for key in [key for key, call in self.calls.items() if call.plan is plan]:
             del self.calls[key]
+        queues = self._newcomers, self._regulars  # A key may hold its plan.
+        self._newcomers, self._regulars = (deque(filter(self.calls.get, q)) for q in queues)
 
     def clear(self) -> None:
-        self.calls.clear()
+        for each in (self.calls, self._newcomers, self._regulars):
+            each.clear()
         self._plans, self._lock = {}, threading.Lock()
 
 

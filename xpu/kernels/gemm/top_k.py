@@ -42,7 +42,7 @@ def block_sizes(builder: Builder, gemm: Gemm, k: int) -> tuple[int, int]:
     is_across = planner(builder).reads_in_place(B, gemm.lines(B)) and _lies_across(gemm)
     scores = builder.max_macs // depth
     block = min(_most_candidates(k) * (1 if is_across else longest), scores // min(queries, 256))
-    candidates = min(columns, _most_candidates(k) + k * longest)
+    candidates = min(columns, max(_most_candidates(k), k * longest))
     batch = min(builder.block_bytes // (4 * candidates), scores // min(block, columns))
     return block, decide(_power_of_two_below, min(batch, _MOST_QUERIES))
 
