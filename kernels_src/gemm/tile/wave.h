@@ -38,7 +38,7 @@ XPU_FN Lines chunk_at(Lines lines, uint32_t line, uint32_t chunk) {
 
 enum { BLOCKS_M = WAVE_M / 16, BLOCKS_N = WAVE_N / 16, SLICES = 16 * CHUNKS / SLICE };
 
-#if TILE == DOT4 /* A slice is hundreds of instructions already. */
+#if TILE == DOT4 || TILE == MMA /* A slice is a hundred instructions or more, and Turing would spill. */
 #define EACH_SLICE ROLLED
 #else
 #define EACH_SLICE UNROLLED
