@@ -67,7 +67,7 @@ static int allocate(void** pointer, size_t size, int owner) {
   LOCKED;
   size_t used = size, padded = (size + 255) & -256, whole = (size + PAGE - 1) & -PAGE;
   for (Block* b = blocks; b; b = b->next) used += b->owner == owner ? b->size : 0;
-  REQUIRE(size <= MEMORY && used <= MEMORY, OUT_OF_MEMORY);
+  REQUIRE(size <= MEMORY && (used <= MEMORY || owner == PINNED), OUT_OF_MEMORY);
   char* pages = mmap(NULL, whole + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(pages, whole, PROT_READ | PROT_WRITE);
   Block* block = malloc(sizeof *block);
