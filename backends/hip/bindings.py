@@ -1,8 +1,9 @@
 """hip-python, with the differences between its versions 6.3, 7 and 10 evened out."""
 
+import ctypes
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +79,22 @@ def _first_call(runtime: Path | None, call: Callable[[], tuple[Any, ...]]) -> tu
         return call()
     finally:
         paths.get_library_path = search
+
+
+def add_kernel_node(graph: Any, previous: int | None, params: Any) -> int:
+    """Through ctypes: before version 10, the bindings take a node's dependencies for an output."""
+    node, before = ctypes.c_void_p(), ctypes.c_void_p(previous)
+    count = ctypes.c_size_t(previous is not None)
+    handle, described = ctypes.c_void_p(int(graph)), ctypes.c_void_p(int(params))
+    status = _runtime().hipGraphAddKernelNode(
+        ctypes.byref(node), handle, ctypes.byref(before), count, described
+    )
+    return int(checked((hip.hipError_t(status), node.value)))
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    return ctypes.CDLL(str(libraries.loaded_runtimes()[0]))
 
 
 class Properties(NamedTuple):

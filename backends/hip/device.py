@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,9 +67,7 @@ class HipDriver(StreamDriver):
         return HipFunction(self._load(binary, name), signature)
 
     def add_node(self, graph: Any, previous: Any | None, launch: Launch) -> Any:
-        before = ctypes.c_void_p(None if previous is None else int(previous))
-        params, count = launch.function.node_params(launch), int(previous is not None)
-        return checked(hip.hipGraphAddKernelNode(graph, ctypes.addressof(before), count, params))
+        return bindings.add_kernel_node(graph, previous, launch.function.node_params(launch))
 
     def require_callers_streams(self) -> None:
         if len(runtimes := libraries.loaded_runtimes()) > 1:
