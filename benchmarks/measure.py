@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+import xpu
 from benchmarks.work import COPY, Run, Work, arrays_in
 from xpu.runtime import host_memory
 
@@ -110,6 +111,8 @@ def measure(name: str, device: str, work: Work, on_gpu: bool) -> Measurement:
     for peer, run in work.peers.items():
         try:
             theirs = run()
+        except xpu.Error:  # Some peers are xpu itself.
+            raise
         except RuntimeError as error:  # Not every GPU has _int_mm, or the memory for every peer.
             refusals[peer] = str(error).partition("\n")[0]
             continue

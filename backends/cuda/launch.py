@@ -14,9 +14,8 @@ from xpu.backends.cuda.status import checked, described
 from xpu.backends.streams import TENSOR_MAP_BYTES, PackedFunction
 from xpu.core.errors import DeviceError, LaunchError
 
-_CONFIG = (
-    "7IPPI4x"  # CUlaunchConfig: grid, block, shared memory, stream, attributes and their count
-)
+# CUlaunchConfig: grid, block, shared memory, stream, attributes and their count.
+_CONFIG = "7IPPI4x"
 _MAP_ALIGNMENT = 64
 _KEPT_MAPS = 1024  # for each kernel
 _MAP_SIZES = struct.Struct("3Q2Q3I3I")  # extents, strides, box, and steps

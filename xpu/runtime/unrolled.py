@@ -1,6 +1,6 @@
 """`Executor.run` with its loops written out, for a program that is a few launches on one stream.
 
-Such a call takes as long as its Python, of which those loops are about a third.
+Such a call takes as long as its Python, in which every frame and loop counts.
 """
 
 import functools
