@@ -39,3 +39,19 @@ def rounded(x: Any, dtype: str) -> NDArray[Any]:
         result = np.array(x, dtypes.to_numpy(dtype))
     result.view(f"u{result.itemsize}")[np.isnan(x)] = QUIET_NAN[dtype]
     return result
+
+
+@np.errstate(all="ignore")
+def fma(a: Any, b: Any, c: Any) -> NDArray[np.float32]:
+    """`a * b + c` of float32s, rounded once.
+
+    The product is exact in float64. The sum is rounded to odd there, which keeps the second
+    rounding from ever seeing a false tie.
+    """
+    product, addend = float32(a).astype(np.float64) * float32(b), float32(c).astype(np.float64)
+    total = np.asarray(product + addend)
+    part = total - product
+    error = (product - (total - part)) + (addend - part)
+    is_inexact = np.abs(error) > 0
+    bits = total.view(np.int64) - (is_inexact & ((error < 0) != (total < 0)))
+    return float32(np.asarray(bits | is_inexact).view(np.float64))
