@@ -86,3 +86,18 @@ XPU_FN uint32_t encoded(int type, uint32_t value) {
   if (type == FLOAT32) return xpu_impl_bits(xpu_impl_quiet(xpu_impl_float(value)));
   return element_size(type) == 1 ? value & 0xFFu : value;
 }
+
+/* Two 16-bit elements as a word. Hopper narrows both at once, and its NaN is 0x7FFF. */
+XPU_FN uint32_t encoded_pair(int type, uint32_t low, uint32_t high) {
+#if __CUDA_ARCH__ >= 900 && XPU_IMPL_CVT
+#define NARROW_PAIR(ptx, nans)                                             \
+  asm("cvt.rn." ptx ".f32 %0, %2, %1; min.s16x2 %0, %0, %3;" : "=&r"(pair) \
+      : "f"(xpu_impl_float(low)), "f"(xpu_impl_float(high)), "r"(nans))
+  uint32_t pair = low | high << 16;
+  if (type == FLOAT16) NARROW_PAIR("f16x2", 0x7E007E00u);
+  if (type == BFLOAT16) NARROW_PAIR("bf16x2", 0x7FC07FC0u);
+  return pair;
+#else
+  return encoded(type, low) | encoded(type, high) << 16;
+#endif
+}

@@ -27,6 +27,18 @@ XPU_FN void insert_bits(int k, Chunk* chunk, int j, uint32_t bits) {
   chunk->word[j / per_word(k)] |= bits << (j % per_word(k) * (32 / per_word(k)));
 }
 
+/* The chunk that holds WIDTH values. */
+XPU_FN Chunk encode_chunk(int k, const uint32_t* values) {
+  Chunk chunk = zero_chunk();
+  if (WIDTH > 1 && size_of(k) == 2) {
+    UNROLLED for (int w = 0; w < WIDTH / 2; w++)
+      chunk.word[w] = encoded_pair(type_of(k), values[2 * w], values[2 * w + 1]);
+  } else {
+    UNROLLED for (int j = 0; j < WIDTH; j++) insert_bits(k, &chunk, j, encode(k, values[j]));
+  }
+  return chunk;
+}
+
 XPU_FN int chunk_bytes(int k) { return WIDTH * size_of(k); }
 
 XPU_FN int misalignment(int k, Bytes p) { return (int)((uint64_t)p % min_u32(chunk_bytes(k), 16)); }

@@ -5,13 +5,13 @@
  */
 #ifndef HAS_APPLY_CHUNK
 XPU_FN Chunk apply_chunk(const Chunk* inputs) {
-  Chunk result = zero_chunk();
+  uint32_t values[WIDTH];
   UNROLLED for (int j = 0; j < WIDTH; j++) {
     uint32_t x[OPERANDS];
     EACH_INPUT(x[k] = value_in(k, &inputs[k], j))
-    insert_bits(0, &result, j, encode(0, apply(x)));
+    values[j] = apply(x);
   }
-  return result;
+  return encode_chunk(0, values);
 }
 #endif
 

@@ -54,7 +54,7 @@ KERNEL(Layout layout) {
   total = fold_singly(total, &layout, place, 0, head);
   total = fold_singly(total, &layout, place, tail, length);
 
-  total.first = team_merge(firsts, total.first);
-  if (TOTALS == 2) total.second = team_merge(seconds, total.second);
+  total.first = team_merge(MERGE, firsts, total.first);
+  if (TOTALS == 2) total.second = team_merge(MERGE, seconds, total.second);
   if (live && team_member() == 0) finish(&layout, place, total);
 }

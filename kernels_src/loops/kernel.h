@@ -1,7 +1,7 @@
 /* The kernel around an op body: the loop that the host chose, in its CPU or its GPU form.
  *
  * MAP needs apply, which takes each input's value at its operand's number.
- * ROWS and COLUMNS need TOTALS, fold and finish; on a GPU, ROWS also needs fold_chunk and merge.
+ * ROWS and COLUMNS need TOTALS, fold and finish; on a GPU, ROWS also needs fold_chunk and MERGE.
  */
 #define MAP 1
 #define ROWS 2

@@ -2,28 +2,24 @@
  * xpu/reference/sums.py: a balanced tree over the indices. -0.0 fills it, which changes no sum. */
 
 #if CPU
+#include "loops/cpu_sums.h"
 
 KERNEL(Layout layout) {
   const Pointers pointers = POINTERS;
-  float sums[LONGEST + 1];
+  alignas(64) float terms[LONGEST];
   for (uint32_t row = batch_begin(&layout), end = batch_end(&layout); row < end; row++) {
     Place place = locate(&layout, pointers, row);
     VECTORISED for (int64_t j = 0; j < layout.length; j++) {
       uint32_t x[OPERANDS];
       EACH_INPUT(x[k] = value_along(k, &layout, place, j))
-      sums[j] = term(x);
+      terms[j] = term(x);
     }
-    for (uint32_t count = layout.length; count > 1; count = (count + 1) / 2) {
-      sums[count] = -0.0f;
-      VECTORISED for (uint32_t j = 0; j < (count + 1) / 2; j++) sums[j] = sums[2 * j] + sums[2 * j + 1];
-    }
-    store(0, place.address[0], xpu_impl_bits(sums[0]));
+    store(0, place.address[0], xpu_impl_bits(pairwise_sum(terms, layout.length, 0, terms)));
   }
 }
 
 #else
 
-XPU_FN uint32_t merge(uint32_t a, uint32_t b) { return xpu_impl_bits(xpu_impl_float(a) + xpu_impl_float(b)); }
 #include "loops/teams.h"
 
 /* The tree climbs through a chunk, then through the team, then through a thread's chunks. */
@@ -45,12 +41,12 @@ KERNEL(Layout layout) {
         EACH_INPUT(x[k] = value_in(k, &chunks[k], j))
         terms[j] = xpu_impl_bits(term(x));
       }
-      MERGE_IN_PAIRS(terms, WIDTH);
+      MERGE_IN_PAIRS(ADD_FLOATS, terms, WIDTH);
       sums[i] = terms[0];
     }
   }
-  UNROLLED for (int i = 0; i < CHUNKS; i++) sums[i] = team_merge(scratch[i], sums[i]);
-  MERGE_IN_PAIRS(sums, CHUNKS);
+  UNROLLED for (int i = 0; i < CHUNKS; i++) sums[i] = team_merge(ADD_FLOATS, scratch[i], sums[i]);
+  MERGE_IN_PAIRS(ADD_FLOATS, sums, CHUNKS);
   if (live && team_member() == 0) store(0, place.address[0], sums[0]);
 }
 

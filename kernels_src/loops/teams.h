@@ -3,29 +3,47 @@
 #define TEAM_WORDS (XPU_NATIVE_LANES ? (GROUP + 31) / 32 : GROUP)
 #define TEAM_SCRATCH(name) XPU_SHARED uint32_t name[TEAM_WORDS]
 
+/* Ways to merge two words. Beside a NaN, MAX_FLOAT may give either. */
+enum { ADD_WORDS, ADD_FLOATS, MAX_WORD, MAX_FLOAT };
+XPU_FN uint32_t merge(int how, uint32_t a, uint32_t b) {
+  if (how == ADD_FLOATS) return xpu_impl_bits(xpu_impl_float(a) + xpu_impl_float(b));
+  if (how == MAX_FLOAT) return xpu_impl_bits(xpu_impl_max(xpu_impl_float(a), xpu_impl_float(b)));
+  return how == ADD_WORDS ? a + b : max_u32(a, b);
+}
+
 /* Leaves in the first of a power of two values the `merge` of all, taken in pairs of neighbours. */
-#define MERGE_IN_PAIRS(values, count)                                                          \
-  UNROLLED for (int gap = 1; gap < (count); gap *= 2) {                                        \
-    UNROLLED for (int at = 0; at < (count); at++)                                              \
-      if (at % (2 * gap) == 0) values[at] = merge(values[at], values[(at + gap) % (count)]);   \
+#define MERGE_IN_PAIRS(how, values, count)                                                        \
+  UNROLLED for (int gap = 1; gap < (count); gap *= 2) {                                           \
+    UNROLLED for (int at = 0; at < (count); at++)                                                 \
+      if (at % (2 * gap) == 0) values[at] = merge(how, values[at], values[(at + gap) % (count)]); \
   }
 
 XPU_FN uint32_t team_row(void) { return xpu_group_id(0) * (GROUP / TEAM) + xpu_local_id(0) / TEAM; }
 XPU_FN uint32_t team_member(void) { return xpu_local_id(0) % TEAM; }
 
+/* Merges over aligned runs of `to` lanes, in which each run of `from` lanes already has one value. */
+XPU_FN uint32_t lanes_merge(int how, uint32_t value, uint32_t from, uint32_t to) {
+#if XPU_NATIVE_LANES
+  UNROLLED for (uint32_t distance = from; distance < to; distance *= 2)
+    value = merge(how, value, xpu_impl_exchange(value, distance));
+#endif
+  return value;
+}
+
+#ifndef BAND
+#define BAND 1 /* neighbouring members that bring one value between them */
+#endif
+
 /* Gives each member the `merge` of all members' values, in pairs of neighbours. The whole group
- * calls it, once a scratch. */
-XPU_FN uint32_t team_merge(XPU_SHARED_PTR uint32_t* scratch, uint32_t value) {
+ * calls it, and never twice running with one scratch. */
+XPU_FN uint32_t team_merge(int how, XPU_SHARED_PTR uint32_t* scratch, uint32_t value) {
   uint32_t self = xpu_local_id(0);
 #if XPU_NATIVE_LANES
-  UNROLLED for (uint32_t distance = 1; distance < min_u32(TEAM, 32); distance *= 2)
-    value = merge(value, xpu_impl_exchange(value, distance));
+  value = lanes_merge(how, value, BAND, min_u32(TEAM, 32));
 #if TEAM > 32
   if (self % 32 == 0) scratch[self / 32] = value;
   xpu_barrier();
-  value = scratch[self / TEAM * (TEAM / 32) + self % (TEAM / 32)];
-  UNROLLED for (uint32_t distance = 1; distance < TEAM / 32; distance *= 2)
-    value = merge(value, xpu_impl_exchange(value, distance));
+  value = lanes_merge(how, scratch[self / TEAM * (TEAM / 32) + self % (TEAM / 32)], 1, TEAM / 32);
 #endif
 #elif TEAM > 1
   /* Two rounds, each over about the square root of the team, take two barriers at any size. */
@@ -35,12 +53,12 @@ XPU_FN uint32_t team_merge(XPU_SHARED_PTR uint32_t* scratch, uint32_t value) {
   xpu_barrier();
   if (self % RUN == 0) {
     UNROLLED for (int i = 0; i < RUN; i++) run[i] = scratch[self + i];
-    MERGE_IN_PAIRS(run, RUN);
+    MERGE_IN_PAIRS(how, run, RUN);
     scratch[self] = run[0];
   }
   xpu_barrier();
   UNROLLED for (int i = 0; i < RUNS; i++) runs[i] = scratch[self - team_member() + i * RUN];
-  MERGE_IN_PAIRS(runs, RUNS);
+  MERGE_IN_PAIRS(how, runs, RUNS);
   value = runs[0];
 #endif
   return value;

@@ -4,8 +4,7 @@
 #include "ops/dot4.h"
 
 #define TOTALS 1
-
-XPU_FN uint32_t merge(uint32_t a, uint32_t b) { return a + b; }
+#define MERGE ADD_WORDS
 
 XPU_FN Total fold(Total sum, uint32_t a, uint32_t b) {
   sum.first += a * b;

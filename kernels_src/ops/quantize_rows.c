@@ -84,8 +84,8 @@ KERNEL(Layout layout) {
   }
   Total range = {0, 0};
   UNROLLED for (int i = 0; i < CHUNKS; i++) range = fold_chunk(range, &x[i], &x[i]);
-  range.first = team_merge(firsts, range.first);
-  if (SHIFTED) range.second = team_merge(seconds, range.second);
+  range.first = team_merge(MERGE, firsts, range.first);
+  if (SHIFTED) range.second = team_merge(MERGE, seconds, range.second);
 
   float scale = scale_of(range), reciprocal = xpu_div_f32(1.0f, scale);
   uint32_t zero_point = zero_point_of(range, scale);

@@ -8,8 +8,12 @@
  */
 XPU_FN int is_moderate(float scale) { return scale >= 0x1p-64f && scale <= 0x1p64f; }
 
-XPU_FN float quotient(float x, float scale, float reciprocal) {
+XPU_FN float quotient_below_512(float x, float scale, float reciprocal) {
   float q = x * reciprocal;
-  float corrected = xpu_impl_fma(xpu_impl_fma(-q, scale, x), reciprocal, q);
+  return xpu_impl_fma(xpu_impl_fma(-q, scale, x), reciprocal, q);
+}
+
+XPU_FN float quotient(float x, float scale, float reciprocal) {
+  float q = x * reciprocal, corrected = quotient_below_512(x, scale, reciprocal);
   return xpu_abs_f32(q) < 512.0f ? corrected : q;
 }

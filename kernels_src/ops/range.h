@@ -5,8 +5,7 @@
  * max(x, 0), the largest bits read as signed, and min(x, 0), the largest read as unsigned.
  */
 #define TOTALS (SHIFTED ? 2 : 1)
-
-XPU_FN uint32_t merge(uint32_t a, uint32_t b) { return max_u32(a, b); }
+#define MERGE MAX_WORD
 
 XPU_FN Total fold(Total range, uint32_t x, uint32_t unused) {
   if (SHIFTED) {

@@ -91,8 +91,21 @@ XPU_FN uint32_t xpu_impl_leading_zeros(uint32_t x) { return x ? __builtin_clz(x)
 XPU_FN float xpu_impl_multiply(float a, float b) { return a * b; }
 XPU_FN float xpu_impl_add(float a, float b) { return a + b; }
 XPU_FN double xpu_impl_add64(double a, double b) { return a + b; }
+#if defined(__x86_64__) && !defined(__FMA__)
+#define XPU_IMPL_SLOW_FMA 1
+/* The product is exact in float64, and a sum that is rounded to odd there can be rounded again. */
+XPU_FN float xpu_impl_fma(float a, float b, float c) {
+  const double product = (double)a * b, sum = product + c, part = sum - product;
+  const double error = (product - (sum - part)) + (c - part);
+  const uint64_t bits = xpu_impl_bits64(sum), odd = (bits - ((bits ^ xpu_impl_bits64(error)) >> 63)) | 1;
+  return (float)(__builtin_fabs(error) > 0 ? xpu_impl_double(odd) : sum);
+}
+#else
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+#endif
 XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return (uint64_t)a * b >> 32; }
+XPU_FN float xpu_impl_max(float a, float b) { return a > b ? a : b; }
+XPU_FN float xpu_impl_min(float a, float b) { return a < b ? a : b; }
 XPU_FN float xpu_abs_f32(float x) { return __builtin_fabsf(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return a / b; }
 XPU_FN float xpu_sqrt_f32(float x) { return __builtin_sqrtf(x); }

@@ -52,6 +52,8 @@ XPU_FN double xpu_impl_add64(double a, double b) { return __dadd_rn(a, b); }
 
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+XPU_FN float xpu_impl_max(float a, float b) { return fmaxf(a, b); }
+XPU_FN float xpu_impl_min(float a, float b) { return fminf(a, b); }
 XPU_FN float xpu_abs_f32(float x) { return fabsf(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return __fdiv_rn(a, b); }
 XPU_FN float xpu_sqrt_f32(float x) { return __fsqrt_rn(x); }

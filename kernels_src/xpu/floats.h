@@ -6,7 +6,8 @@ XPU_FN double xpu_impl_quiet64(double x) {
 }
 #endif
 
-/* These skip a NaN and put -0.0 below 0.0. C's fmin and fmax leave the zeros to the vendor. */
+/* These skip a NaN and put -0.0 below 0.0. The dialect's xpu_impl_min and xpu_impl_max take one
+ * instruction, but leave both to the vendor. */
 XPU_FN float xpu_min_f32(float a, float b) {
   float least = a == b ? xpu_impl_float(xpu_impl_bits(a) | xpu_impl_bits(b)) : a < b ? a : b;
   return xpu_impl_quiet(b != b ? a : least);

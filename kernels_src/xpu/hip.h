@@ -71,6 +71,8 @@ XPU_FN double xpu_impl_add64(double a, double b) { XPU_IMPL_UNFUSED return a + b
 
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return (uint64_t)a * b >> 32; }
+XPU_FN float xpu_impl_max(float a, float b) { return __builtin_fmaxf(a, b); }
+XPU_FN float xpu_impl_min(float a, float b) { return __builtin_fminf(a, b); }
 XPU_FN float xpu_abs_f32(float x) { return __builtin_fabsf(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return a / b; }
 XPU_FN float xpu_sqrt_f32(float x) { return __builtin_sqrtf(x); } /* HIP's __fsqrt_rn is less exact. */

@@ -33,6 +33,8 @@ XPU_FN float xpu_impl_add(float a, float b) {
   return first + second;
 }
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return fmaf(a, b, c); }
+XPU_FN float xpu_impl_max(float a, float b) { return a > b ? a : b; }
+XPU_FN float xpu_impl_min(float a, float b) { return a < b ? a : b; }
 XPU_FN float xpu_abs_f32(float x) { return fabsf(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return a / b; }
 XPU_FN float xpu_sqrt_f32(float x) { return sqrtf(x); }

@@ -47,6 +47,8 @@ XPU_FN float xpu_impl_multiply(float a, float b) { return a * b; }
 XPU_FN float xpu_impl_add(float a, float b) { return a + b; }
 XPU_FN float xpu_impl_fma(float a, float b, float c) { return fma(a, b, c); }
 XPU_FN uint32_t xpu_impl_mul_high(uint32_t a, uint32_t b) { return (uint64_t)a * b >> 32; }
+XPU_FN float xpu_impl_max(float a, float b) { return a > b ? a : b; }
+XPU_FN float xpu_impl_min(float a, float b) { return a < b ? a : b; }
 XPU_FN float xpu_abs_f32(float x) { return fabs(x); }
 XPU_FN float xpu_div_f32(float a, float b) { return a / b; }
 XPU_FN float xpu_sqrt_f32(float x) { return sqrt(x); }

@@ -5,9 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from xpu.core import arguments, arrays
+from xpu.core.integers import round_up
+from xpu.core.symbols import fixed
+from xpu.kernels import rows
 from xpu.kernels.loops import elementwise, sums
 from xpu.kernels.loops.layout import Body
+from xpu.kernels.quantize import quantized_rows
+from xpu.reference import quantize_dynamic, rotation
 from xpu.reference.floats import float32, rounded
+from xpu.reference.gemm_signatures import Rows
+from xpu.reference.norms import normed
 from xpu.reference.sums import pairwise_sum
 from xpu.tracing.call import op
 from xpu.tracing.trace import lower, result
@@ -49,3 +56,56 @@ def total(x, *, device=None):
     terms = arguments.floats("x", x)
     lower(sums.pairwise_sum, sums.PLAIN, sum_ := result(terms.shape[:-1], "float32"), terms)
     return sum_
+
+
+def feed_reference(x, weight=None, bias=None, *, rotate):
+    """What a gemm takes of x: after rms_norm if there is a weight, or with a bias, layer_norm."""
+    if weight is not None:
+        x = rounded(normed(x, bias is not None, weight, bias, 1e-5), _dtype_of(x))
+    q = quantize_dynamic(rotation.rotate(x) if rotate else x)
+    return (q.values, q.scale) if weight is None else (q.values, q.scale, x)
+
+
+def _dtype_of(x):
+    return str(x.dtype.name if isinstance(x, np.ndarray) else x.dtype).replace("64", "32")
+
+
+def _plan_feed(builder, codes, scale, x, rotate, norm):
+    made = quantized_rows(builder, Rows(x), rotate, norm)
+    for target, source in zip((codes, scale), made, strict=True):
+        elementwise.copy(builder, target, source)
+
+
+@op(feed_reference, rows=("x",), name="linear")
+def feed(x, weight=None, bias=None, *, rotate, device=None):
+    x, norm, rotate = arguments.floats("x", x), None, fixed(rotate)
+    *outer, length = x.shape
+    codes = result((*outer, round_up(length, 64 if rotate else 1)), "int8")
+    scale = result((*outer, 1), "float32")
+    if weight is not None:
+        weight = arguments.floats("weight", weight)
+        bias = None if bias is None else arguments.floats("bias", bias)
+        eps = arguments.floats("eps", 1e-5)
+        norm = rows.Norm(bias is not None, weight, bias, eps, result(x.shape, _dtype_of(x)))
+    lower(_plan_feed, codes, scale, x, rotate, norm)
+    return (codes, scale, norm.result) if norm else (codes, scale)
+
+
+def there_and_back_reference(x):
+    y = rotation.rotate(x)
+    with np.errstate(all="ignore"):
+        back = rotation.hadamard(y) * (rotation.signs(y.shape[-1]) / 8)
+    return rounded(y, "float32"), rounded(back[..., : x.shape[-1]], _dtype_of(x))
+
+
+def _plan_there_and_back(builder, y, back, x):
+    rows.rotate(builder, y, x)
+    rows.unrotate(builder, back, y)
+
+
+@op(there_and_back_reference, rows=("x",), name="dequantize")
+def there_and_back(x, *, device=None):
+    x = arguments.floats("x", x)
+    y = result((*x.shape[:-1], round_up(x.shape[-1], 64)), "float32")
+    lower(_plan_there_and_back, y, back := result(x.shape, _dtype_of(x)), x)
+    return y, back

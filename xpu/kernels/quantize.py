@@ -1,6 +1,7 @@
 """Floats to codes and back."""
 
 from xpu.core.dtypes import CODES
+from xpu.core.integers import round_up
 from xpu.core.iteration import Operands, coalesce
 from xpu.core.quant_params import QuantParams
 from xpu.core.view import View
@@ -9,6 +10,8 @@ from xpu.kernels.loops.elementwise import copy, elementwise, fill_with_zeros
 from xpu.kernels.loops.layout import Body, broadcast
 from xpu.kernels.loops.schedules import schedule
 from xpu.kernels.placement import UNUSED, streamed
+from xpu.kernels.rows import Norm, transform
+from xpu.reference import rotation
 from xpu.reference.gemm_signatures import Rows
 from xpu.runtime.program import Builder
 
@@ -41,14 +44,23 @@ def quantize_dynamic(builder: Builder, codes: View, x: View, params: QuantParams
             quantize(builder, codes_part, x_part, part)
 
 
-def quantized_rows(builder: Builder, rows: Rows) -> Rows:
-    """Floats as the codes and scales that a gemm takes, in temporaries. Codes stay as they are."""
+def quantized_rows(
+    builder: Builder, rows: Rows, rotate: bool = False, norm: Norm | None = None
+) -> Rows:
+    """Floats as the codes and scales that a gemm takes, in temporaries. Codes stay as they are.
+
+    The floats first go through the norm, and then the rotation, which makes rows longer.
+    """
     x = rows.values
     if x.dtype in CODES:
         return rows
-    codes = builder.temporary(x.shape, "int8")
+    length = round_up(x.shape[-1], rotation.BLOCK) if rotate else x.shape[-1]
+    codes = builder.temporary((*x.shape[:-1], length), "int8")
     scale = builder.temporary((*x.shape[:-1], 1), "float32")
-    quantize_dynamic(builder, codes, x, QuantParams(scale, UNUSED, shifted=False))
+    if x.size and (rotate or norm):
+        transform(builder, x, norm, rotate, codes, scale)
+    else:
+        quantize_dynamic(builder, codes, x, QuantParams(scale, UNUSED, shifted=False))
     return Rows(codes, scale)
 
 

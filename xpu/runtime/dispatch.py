@@ -112,6 +112,11 @@ def max_elements(units: int) -> int:
     return min(units << 23, 1 << 30)
 
 
+def has_lanes(backend: str) -> bool:
+    """Whether 32 neighbouring work-items exchange values in hardware."""
+    return backend not in ("opencl", "cpu")
+
+
 def features_of(arch: str) -> frozenset[str]:
     """The features that an architecture's name implies; none for a name that is not known."""
     rows = (row for row in ARCHITECTURES if re.fullmatch(row.pattern, arch))

@@ -11,6 +11,7 @@ _TASKS_PER_CORE = 8
 _SMALLEST_TASK = 1 << 16  # elements; less is not worth waking a core for
 STREAMED = 1 << 23  # elements, from which a result is written past the caches
 _CACHE_LINE = 64
+_SPAN = 1 << 18  # floats of a row on the stack
 _PACK = 16  # elements in a scan's vector
 
 
@@ -70,6 +71,12 @@ def hold_rows(builder: Builder, body: Body, operands: Operands) -> None:
     modes = stepped_modes(operands)
     modes[:2] = map(mode_along, operands[:2])
     _launch(builder, body, Loop.ROWS, operands, modes)
+
+
+def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
+    modes = [*map(mode_along, operands)]
+    levels = (cdiv(int(max(view.shape[-1] for view in operands)), _SPAN) - 1).bit_length()
+    _launch(builder, body.given(SPAN=_SPAN, LEVELS=levels), Loop.ROWS, operands, modes)
 
 
 def longest_sum(builder: Builder, operands: Operands) -> int:

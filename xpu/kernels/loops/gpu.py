@@ -8,13 +8,16 @@ from xpu.core.iteration import Operands
 from xpu.core.view import View
 from xpu.kernels.loops import layout
 from xpu.kernels.loops.layout import Body, Loop, Mode, mode_along, stepped_modes
+from xpu.reference import rotation
 from xpu.reference.scans import BLOCK
+from xpu.runtime import dispatch
 from xpu.runtime.program import Builder
 
 VECTOR_BYTES = 16  # the widest access that a thread has
 
 _CACHE_LINE = 64
 _HELD_CHUNKS = 8  # for a thread, at 4 registers each
+_HELD_FLOATS = 32
 _STRIDED_PER_THREAD = 32
 _SCAN_GROUP = 256
 _ROWS_PER_UNIT = 64  # From here on, a thread for each row keeps a GPU busy.
@@ -172,6 +175,36 @@ def hold_rows(builder: Builder, body: Body, operands: Operands) -> None:
         tiling = Tiling(width, cdiv(chunks, team), max(team, group), team)
     body = body.given(RAGGED=int(ragged))
     _launch(builder, body, Loop.ROWS, operands, stepped_modes(operands), tiling)
+
+
+def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
+    has_lanes = dispatch.has_lanes(builder.device.backend)
+    width = _width(operands[1]) if has_lanes else 8
+    modes = [
+        Mode.STEPPED if mode == Mode.ADJACENT and not _has_whole_chunks(view, width) else mode
+        for mode, view in zip(map(mode_along, operands), operands, strict=True)
+    ]
+    chunks = cdiv(int(max(view.shape[-1] for view in operands)), width)
+    # Single elements take registers for their addresses. PoCL is slow to compile several chunks.
+    most = (_HELD_FLOATS >> (Mode.STEPPED in modes)) // width if has_lanes else 1
+    team = _team_for(chunks, min(most, 4))
+    if team > 256:
+        team = _team_for(chunks, most)
+    band = rotation.BLOCK // width
+    fewest = band if body.defines.get("ROTATES") else min(_team_for(chunks, 1), 4)
+    team = _group(builder, min(max(team, fewest), 512))
+    held = min(_team_for(chunks, team), most)
+    body = body.given(
+        BAND=min(band, team) if has_lanes else 1,
+        LEVELS=(cdiv(chunks, team * held) - 1).bit_length(),
+        RAGGED=int(any(view.shape[-1] % width for view in operands)),
+    )
+    tiling = Tiling(width, held, max(team, _group(builder, 128)), team)
+    _launch(builder, body, Loop.ROWS, operands, modes, tiling)
+
+
+def _has_whole_chunks(view: View, width: int) -> bool:
+    return view.shape[-1] % width == 0 and _starts_align(view, width)
 
 
 def longest_sum(builder: Builder, operands: Operands) -> int:

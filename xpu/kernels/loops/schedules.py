@@ -32,6 +32,9 @@ class Schedule(Protocol):
     def hold_rows(self, builder: Builder, body: Body, operands: Operands) -> None:
         """Rows that are read from memory once. Operands 0 and 1 have an element for each index."""
 
+    def pass_rows(self, builder: Builder, body: Body, operands: Operands) -> None:
+        """For passes.py."""
+
     def longest_sum(self, builder: Builder, operands: Operands) -> int:
         """For `sum_rows`: a power of two."""
 

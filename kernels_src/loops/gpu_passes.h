@@ -1,0 +1,134 @@
+/* Passes over rows on a GPU. A team has a row, and each member CHUNKS chunks of a round.
+ *
+ * A BAND of neighbouring lanes takes CHUNKS consecutive runs of BAND chunks. So a run is whole cache
+ * sectors, and a band's share is a subtree of a sum, which the team merges with one value from each.
+ * With RAGGED, a row may end inside a chunk.
+ */
+#include "loops/teams.h"
+
+#define SPAN (CHUNKS * WIDTH)
+#define EACH(j) UNROLLED for (int j = 0; j < SPAN; j++)
+#define EACH_INSIDE EACH
+
+XPU_FN uint32_t column_of(const Row* row, int i) {
+  const uint32_t first = team_member() / BAND * BAND * CHUNKS + team_member() % BAND;
+  return (row->round * TEAM * CHUNKS + first + i * BAND) * WIDTH;
+}
+
+XPU_FN int is_inside(int k, const Row* row, int j) {
+  return column_of(row, j / WIDTH) + (RAGGED ? j % WIDTH : 0) < length_of(k, row);
+}
+
+XPU_FN Bytes address_of(int k, const Row* row, int j) {
+  const int64_t column = column_of(row, j / WIDTH);
+  const int64_t step = mode_of(k) == ADJACENT ? size_of(k) : row->layout->step[k];
+  return row->place.address[k] + (column + j % WIDTH) * step;
+}
+
+typedef struct { Chunk chunk[CHUNKS]; } Fetched;
+
+XPU_FN Fetched fetch(int k, const Row* row) {
+  Fetched x;
+  UNROLLED for (int i = 0; i < CHUNKS; i++) {
+    x.chunk[i] = zero_chunk();
+    if (mode_of(k) == CONSTANT) {
+      UNROLLED for (int j = 0; j < WIDTH; j++) x.chunk[i].word[j] = row->layout->value[k];
+    } else if (mode_of(k) == ADJACENT) {
+      if (is_inside(k, row, i * WIDTH)) x.chunk[i] = load_aligned(k, address_of(k, row, i * WIDTH));
+    } else {
+      UNROLLED for (int j = i * WIDTH; j < (i + 1) * WIDTH; j++)
+        if (is_inside(k, row, j)) insert_bits(k, &x.chunk[i], j % WIDTH, load_bits(k, address_of(k, row, j)));
+    }
+  }
+  return x;
+}
+
+XPU_FN float value_of(int k, const Fetched* x, int j) {
+  return xpu_impl_float(element(k, &x->chunk[j / WIDTH], j % WIDTH));
+}
+
+XPU_FN void read_row(int k, const Row* row, float* v) {
+  const Fetched x = fetch(k, row);
+  EACH(j) v[j] = value_of(k, &x, j);
+}
+
+XPU_FN Chunk chunk_of(int k, const float* v, int i) {
+  uint32_t values[WIDTH];
+  UNROLLED for (int j = 0; j < WIDTH; j++) values[j] = xpu_impl_bits(v[i * WIDTH + j]);
+  return encode_chunk(k, values);
+}
+
+XPU_FN void write_row(int k, const Row* row, const float* v) {
+  UNROLLED for (int i = 0; i < CHUNKS; i++) {
+    const Chunk chunk = chunk_of(k, v, i);
+    if (mode_of(k) == ADJACENT) {
+      if (is_inside(k, row, i * WIDTH)) store_aligned(k, address_of(k, row, i * WIDTH), &chunk);
+    } else {
+      UNROLLED for (int j = i * WIDTH; j < (i + 1) * WIDTH; j++)
+        if (is_inside(k, row, j)) store_bits(k, address_of(k, row, j), element_bits(k, &chunk, j % WIDTH));
+    }
+  }
+}
+
+XPU_FN void round_like(int k, const Row* row, float* v) {
+  Fetched x;
+  UNROLLED for (int i = 0; i < CHUNKS; i++) x.chunk[i] = chunk_of(k, v, i);
+  EACH(j) v[j] = value_of(k, &x, j);
+}
+
+XPU_FN void clear_outside(const Row* row, float* v) {
+  if (!is_inside(0, row, SPAN - 1)) {
+    EACH(j) v[j] = is_inside(0, row, j) ? v[j] : 0.0f;
+  }
+}
+
+XPU_FN int leads_team(const Row* row) { return row->length && team_member() == 0; }
+
+/* `neutral` stands in for the terms that are not inside the row of operand k. */
+XPU_FN uint32_t round_merge(int how, Row* row, int k, const uint32_t* terms, uint32_t neutral) {
+  uint32_t runs[CHUNKS];
+  UNROLLED for (int i = 0; i < CHUNKS; i++) {
+    uint32_t chunk[WIDTH];
+    UNROLLED for (int j = i * WIDTH; j < (i + 1) * WIDTH; j++)
+      chunk[j % WIDTH] = !RAGGED || is_inside(k, row, j) ? terms[j] : neutral;
+    MERGE_IN_PAIRS(how, chunk, WIDTH);
+    runs[i] = RAGGED || is_inside(k, row, i * WIDTH) ? chunk[0] : neutral;
+    if (how == ADD_FLOATS) runs[i] = lanes_merge(how, runs[i], 1, BAND);
+  }
+  MERGE_IN_PAIRS(how, runs, CHUNKS);
+  if (how != ADD_FLOATS) runs[0] = lanes_merge(how, runs[0], 1, BAND);
+  return team_merge(how, row->scratch + row->merges++ % 2 * TEAM_WORDS, runs[0]);
+}
+
+XPU_FN float round_sum(Row* row, const float* v, int squares) {
+  uint32_t terms[SPAN];
+  EACH(j) terms[j] = xpu_impl_bits(squares ? v[j] * v[j] : v[j]);
+  return xpu_impl_float(round_merge(ADD_FLOATS, row, 0, terms, xpu_impl_bits(-0.0f)));
+}
+
+XPU_FN float round_max(Row* row, const float* v) {
+  uint32_t terms[SPAN];
+  EACH(j) terms[j] = xpu_impl_bits(v[j]);
+  return xpu_impl_float(round_merge(MAX_FLOAT, row, 0, terms, xpu_impl_bits(NEGATIVE_INFINITY)));
+}
+
+XPU_FN uint32_t round_max_abs(int k, Row* row, const float* v) {
+  uint32_t terms[SPAN];
+  EACH(j) terms[j] = xpu_impl_bits(v[j]) & 0x7FFFFFFFu;
+  return round_merge(MAX_WORD, row, k, terms, 0);
+}
+
+/* Merges take turns with two parts. Without lanes, a rotation goes through a third. */
+#define SCRATCH_WORDS (2 * TEAM_WORDS + (PADDED < 0 || XPU_NATIVE_LANES ? 0 : GROUP * SPAN))
+
+#define ROW_KERNEL                                                                                 \
+  KERNEL(Layout layout) {                                                                          \
+    wait_for_previous_grid();                                                                      \
+    XPU_SHARED uint32_t scratch[SCRATCH_WORDS];                                                    \
+    const Pointers pointers = POINTERS;                                                            \
+    const int live = team_row() < layout.size;                                                     \
+    Row row = {&layout, locate(&layout, pointers, live ? team_row() : 0), live ? layout.length : 0, \
+               0, HELD ? 1 : cdiv(layout.length, TEAM * SPAN), scratch, 0};                        \
+    float v[SPAN];                                                                                 \
+    process(&row, v);                                                                              \
+  }

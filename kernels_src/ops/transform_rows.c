@@ -1,0 +1,97 @@
+/* A norm, the rotation and quantize_dynamic of each row of x, or some of them, with the bits of the
+ * separate ops. A result that is a constant is not wanted. */
+#include "loops/passes.h"
+#if ROTATES
+#include "ops/rotation.h"
+#endif
+#define SHIFTED 0
+#include "ops/quotient.h"
+#include "ops/range.h"
+
+enum { NORMED, X, RESULT, SCALE, WEIGHT, BIAS, EPS };
+#define IS_WANTED(k) (mode_of(k) != CONSTANT)
+
+typedef struct { float mean, inverse_deviation; } Moments;
+
+XPU_FN void centre(const Row* row, float* v, float mean) {
+  if (CENTRES) EACH(j) v[j] -= mean;
+}
+
+XPU_FN float mean_of(const Sum* sum, const Row* row) {
+  return xpu_div_f32(total_of(sum, row), (float)row->layout->length);
+}
+
+/* It leaves a held row centred. */
+XPU_FN Moments moments_of(Row* row, float* v) {
+  Moments moments = {0.0f, 0.0f};
+  Sum sum = {{0.0f}};
+  if (CENTRES) {
+    EACH_ROUND(row) {
+      if (!HELD) read_row(X, row, v);
+      add_round(&sum, row, v, 0);
+    }
+    moments.mean = mean_of(&sum, row);
+  }
+  EACH_ROUND(row) {
+    if (!HELD) read_row(X, row, v);
+    centre(row, v, moments.mean);
+    add_round(&sum, row, v, 1);
+  }
+  const float eps = xpu_impl_float(row->layout->value[EPS]);
+  moments.inverse_deviation = xpu_div_f32(1.0f, xpu_sqrt_f32(mean_of(&sum, row) + eps));
+  return moments;
+}
+
+/* The normed row may replace x, so it is stored by the last pass that reads x. */
+XPU_FN void transform(const Row* row, float* v, Moments moments, int is_last_reading) {
+  if (!HELD) read_row(X, row, v);
+  if (NORMS) {
+    if (!HELD) centre(row, v, moments.mean);
+    const Fetched weight = fetch(WEIGHT, row), bias = fetch(BIAS, row);
+    EACH_INSIDE(j) {
+      v[j] = v[j] * moments.inverse_deviation * value_of(WEIGHT, &weight, j);
+      if (CENTRES) v[j] += value_of(BIAS, &bias, j);
+    }
+    if (IS_WANTED(NORMED) && is_last_reading) write_row(NORMED, row, v);
+    if (IS_WANTED(RESULT)) round_like(X, row, v), clear_outside(row, v);
+  }
+#if ROTATES
+  scale_by_signs(row, v);
+  hadamard(row, v);
+#endif
+}
+
+/* Floats next to 1.5 * 2^23 are 1 apart, so adding it leaves the code in the lowest byte. */
+XPU_FN void to_codes(const Row* row, float* v, float scale) {
+#ifndef XPU_IMPL_SLOW_FMA
+  if (is_moderate(scale)) {
+    const float reciprocal = xpu_div_f32(1.0f, scale);
+    EACH(j) v[j] = quotient_below_512(v[j], scale, reciprocal) + 0x1.8p23f;
+    return;
+  }
+#endif
+  EACH(j) v[j] = xpu_impl_float(xpu_impl_round_i8(xpu_div_f32(v[j], scale)));
+}
+
+XPU_FN void process(Row* row, float* v) {
+  if (HELD) read_row(X, row, v);
+  Moments moments = {0.0f, 0.0f};
+  if (NORMS) moments = moments_of(row, v);
+  Total range = {0, 0};
+  EACH_ROUND(row) {
+    transform(row, v, moments, HELD || !IS_WANTED(SCALE));
+    if (IS_WANTED(SCALE)) range.first = max_u32(range.first, round_max_abs(RESULT, row, v));
+    else if (IS_WANTED(RESULT)) write_row(RESULT, row, v);
+  }
+  if (!IS_WANTED(SCALE)) return;
+
+  const float scale = scale_of(range);
+  if (leads_team(row)) store_bits(SCALE, row->place.address[SCALE], xpu_impl_bits(scale));
+  EACH_ROUND(row) {
+    if (!HELD) transform(row, v, moments, 1);
+    to_codes(row, v, scale);
+    write_row(RESULT, row, v);
+  }
+}
+
+ROW_KERNEL
