@@ -21,6 +21,7 @@
 #include "ops/lengths.h"
 
 enum { OUT, A, B, A_FIRST, A_SECOND, B_FIRST, B_SECOND, SPARE };
+enum { OUT_SIZE = TYPE0 == FLOAT16 || TYPE0 == BFLOAT16 ? 2 : 4 };
 enum { UNUSED = -1, CONSTANT = -2 }; /* types of terms that have no memory */
 
 typedef struct {

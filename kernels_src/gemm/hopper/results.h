@@ -1,6 +1,5 @@
 /* From a warp's sums to results. The warp has 16 rows. Lane l has rows l / 4 and l / 4 + 8, and of
  * every 8 columns, the pair from 2 * (l % 4). */
-#include "gemm/pairs.h"
 
 enum { STRIP = 128 / OUT_SIZE };           /* columns that fill a cache line */
 enum { STRIP_PITCH = 128 + 8 * OUT_SIZE }; /* which keeps the rows on different banks */
@@ -19,7 +18,7 @@ XPU_FN uint2 score_pair(const Gemm* p, const Fragment& f, int eighth, int half) 
 }
 
 XPU_FN void put_pair(uint8_t* to, uint2 pair) {
-  if (OUT_SIZE == 2) *(uint32_t*)to = encoded_pair(pair.x, pair.y);
+  if (OUT_SIZE == 2) *(uint32_t*)to = encoded_pair(TYPE0, pair.x, pair.y);
   else *(uint2*)to = {encoded(TYPE0, pair.x), encoded(TYPE0, pair.y)};
 }
 

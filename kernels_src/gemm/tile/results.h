@@ -1,5 +1,4 @@
 /* From a wave's sums to results. `inner` is where its part starts in the tile. */
-#include "gemm/pairs.h"
 
 /* A run's best score is found for each lane and each wave that have some of it, and then among those. */
 enum { PIECE = RUN > 1 && RUN < WAVE_N ? RUN : WAVE_N, SHARERS = 16 / HELD_N };
@@ -22,7 +21,7 @@ enum { STORED = ALIGNED && HELD_N >= 4 ? 4 : 1 }; /* scores at once */
 
 XPU_FN void store_neighbours(Bytes to, const uint32_t* s) {
   if (STORED == 4 && OUT_SIZE == 2) {
-    const Words2 halves = {encoded_pair(s[0], s[1]), encoded_pair(s[2], s[3])};
+    const Words2 halves = {encoded_pair(TYPE0, s[0], s[1]), encoded_pair(TYPE0, s[2], s[3])};
     *(XPU_GLOBAL Words2*)to = halves;
   } else if (STORED == 4) {
     const Words4 chunk = {encoded(TYPE0, s[0]), encoded(TYPE0, s[1]), encoded(TYPE0, s[2]), encoded(TYPE0, s[3])};
