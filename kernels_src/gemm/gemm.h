@@ -6,6 +6,7 @@
  *
  * With MEASURES, it also sums each column's squared codes, from which that column's terms follow.
  * With GATHERED, each batch has its own columns: those of the runs that a list names.
+ * With PACKED, b is a Weight in one of the layouts below, and has no strides.
  */
 
 #define SUMS 1           /* the sum */
@@ -14,6 +15,9 @@
 #define BIASED 4         /* Terms: the scale, and for the weight the bias. */
 #define WHOLE_DISTANCE 5 /* Terms: none, and the sum of the squared codes. */
 #define DISTANCE 6       /* Terms: the scale, and the squared length. */
+
+#define PANELS 1  /* cpu/tile.h */
+#define NIBBLES 2 /* nibbles/layout.h */
 
 #define FLOAT_SCORES (EPILOGUE == SCALED || EPILOGUE == BIASED || EPILOGUE == DISTANCE)
 #define DISTANCES (EPILOGUE == WHOLE_DISTANCE || EPILOGUE == DISTANCE)

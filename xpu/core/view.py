@@ -30,6 +30,9 @@ class Buffer:
     writable: bool = True
     exported: bool = False  # whether another library's streams may use an xpu.Array's memory
     value: int | None = None  # the bits of a single host element, which a kernel may take by value
+    # For a Weight that xpu holds: a host array of the library that it came from. That decides the
+    # results' type in its place, and no stream has to wait for it.
+    like: Buffer | None = None
 
     @property
     def ordinal(self) -> int:

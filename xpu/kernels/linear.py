@@ -1,10 +1,12 @@
 """linear: quantize rows, and multiply them with the scales and the bias in the epilogue."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xpu.core.iteration import pieces
 from xpu.core.view import View
+from xpu.core.weight import Stored
+from xpu.kernels import weights
 from xpu.kernels.gemm.blocks import multiply
 from xpu.kernels.gemm.problem import Epilogue, Side, gemm_of
 from xpu.kernels.quantize import quantized_rows
@@ -12,12 +14,24 @@ from xpu.reference.gemm_signatures import Rows
 from xpu.runtime.program import Builder
 
 
-def linear(builder: Builder, y: View, x: Rows, weight: Rows, bias: View | None) -> None:
+def linear(builder: Builder, y: View, x: Rows, weight: Rows | Stored, bias: View | None) -> None:
     epilogue = Epilogue.BIASED if bias else Epilogue.SCALED
-    columns = Side(weight.values, weight.scale, bias and bias.with_axis(1))
+    rotates = isinstance(weight, Stored) and weight.form.rotated
     for rows, part in _batches(x, y, builder.block_bytes) if y.size else ():
-        codes = Side(*quantized_rows(builder, rows))
-        multiply(builder, gemm_of(builder, epilogue, part, codes, columns))
+        codes, scale = quantized_rows(builder, rows, rotate=rotates)
+        if isinstance(weight, Rows):
+            blocks: Iterable[weights.Block] = [weights.Block(0, *weight)]
+        else:
+            codes = weights.padded(builder, codes, weight.form.depth)
+            blocks = weights.blocks_for(builder, weight, codes)
+        for start, lines, column_scale, packed in blocks:
+            count = lines.shape[0]
+            columns = Side(
+                lines, column_scale, bias and bias.narrowed(0, start, count).with_axis(1)
+            )
+            out = part.narrowed(part.ndim - 1, start, count)
+            gemm = gemm_of(builder, epilogue, out, Side(codes, scale), columns)
+            multiply(builder, gemm._replace(packed=packed))
 
 
 def _batches(x: Rows, y: View, block_bytes: int) -> Iterator[tuple[Rows, View]]:

@@ -22,11 +22,12 @@ def linear(
 ) -> Any:
     """`x @ weight.T + bias` in 8 bits. A row's result does not depend on the other rows.
 
-    `weight` is a symmetric `Quantized` of shape `(N, K)` with a scale for each row, or one for all.
-    `x` is `(..., K)`: such a `Quantized`, or floats, which go through `quantize_dynamic`. `dtype`
-    is by default that of a float16 or bfloat16 `x`, and else float32.
+    `weight` has the shape `(N, K)`. It is a `Weight`, or a symmetric `Quantized` with a scale for
+    each row, or one for all. `x` is `(..., K)`: such a `Quantized`, or floats, which go through
+    `quantize_dynamic`. A rotated `Weight` takes only floats, and rotates them first. `dtype` is by
+    default that of a float16 or bfloat16 `x`, and else float32.
     """
-    x, weight, bias, dtype = gemm_signatures.linear(x, weight, bias, dtype)
-    y = result((*x.values.shape[:-1], weight.values.shape[0]), dtype, out=out)
-    lower(kernels.linear, y, x, weight, bias)
+    x, columns, bias, dtype = gemm_signatures.linear(x, weight, bias, dtype)
+    y = result((*x.values.shape[:-1], weight.shape[0]), dtype, out=out)
+    lower(kernels.linear, y, x, columns, bias)
     return y

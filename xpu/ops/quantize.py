@@ -6,8 +6,10 @@ from xpu import reference
 from xpu.core.quant_params import QuantParams
 from xpu.core.quantized import Quantized
 from xpu.core.view import constant
+from xpu.core.weight import WeightBase
 from xpu.kernels import quantize as kernels
-from xpu.reference import signatures
+from xpu.kernels import weights
+from xpu.reference import gemm_signatures, signatures
 from xpu.runtime.device import Device
 from xpu.tracing.call import op
 from xpu.tracing.trace import lower, result
@@ -55,7 +57,12 @@ def dequantize(
     """`float32(q - zero_point) * scale`, rounded to `dtype`: float32, float16 or bfloat16.
 
     `q` is a `Quantized`, which brings the rest, or 8-bit codes with arguments as for `quantize`.
+    It may also be a `Weight`, whose rotation is then undone.
     """
+    if isinstance(q, WeightBase):
+        stored, dtype = gemm_signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
+        lower(weights.dequantize, x := result(q.shape, dtype, out=out), stored)
+        return x
     q, params, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
     x = result(q.shape, dtype, q.axis_order(), out=out, in_place=("q", "scale", "zero_point"))
     lower(kernels.dequantize, x, q, params)

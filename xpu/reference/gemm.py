@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from xpu.core import weight_state
 from xpu.core.arguments import on_host
 from xpu.core.dtypes import CODES, Values
-from xpu.reference import gemm_signatures
+from xpu.core.view import host_view
+from xpu.core.weight import Stored
+from xpu.reference import gemm_signatures, rotation
 from xpu.reference.floats import float32, rounded
 from xpu.reference.gemm_signatures import Factor, Rows
 from xpu.reference.quantization import quantize_dynamic
@@ -44,9 +47,18 @@ def codes_and_scales(name: str, rows: Rows) -> tuple[Values, Values]:
 
 @np.errstate(all="ignore")
 def linear(x: Any, weight: Any, bias: Any = None, *, dtype: Any = None) -> Values:
-    x, weight, bias, dtype = gemm_signatures.linear(x, weight, bias, dtype)
+    x, read, bias, dtype = gemm_signatures.linear(x, weight, bias, dtype)
+    if isinstance(read, Stored):
+        state = weight._state()
+        if read.form.rotated:
+            x = Rows(host_view("x", rotation.rotate(on_host("x", x.values))))
+        columns, weight_scale = (
+            weight_state.codes_of(state)[:, : x.values.shape[-1]],
+            state["scale"],
+        )
+    else:
+        columns, weight_scale = codes_and_scales("weight", read)
     codes, scale = codes_and_scales("x", x)
-    weights, weight_scale = codes_and_scales("weight", weight)
-    shape = (*codes.shape[:-1], len(weights))
-    y = float32(sums(np.atleast_2d(codes), weights)).reshape(shape) * (scale * weight_scale[:, 0])
+    shape = (*codes.shape[:-1], len(columns))
+    y = float32(sums(np.atleast_2d(codes), columns)).reshape(shape) * (scale * weight_scale[:, 0])
     return rounded(y + float32(on_host("bias", bias)) if bias else y, dtype)

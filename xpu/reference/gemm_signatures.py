@@ -2,14 +2,18 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xpu.core import arguments, dtypes
 from xpu.core.quant_params import read_params, read_zero_point
 from xpu.core.quantized import Quantized
 from xpu.core.view import Shape, View
+from xpu.core.weight import Form, Stored, WeightBase
 
 MAX_K = 2048
 MAX_DIMENSIONS = 32768  # so that a squared distance fits int32
 METRICS = ("dot", "cosine", "l2")
+_RESULTS = ("float32", "float16", "bfloat16")
 
 
 class Factor(NamedTuple):
@@ -99,14 +103,45 @@ def _activations(name: str, value: Any) -> Rows:
     return Rows(view)
 
 
-def linear(x: Any, weight: Any, bias: Any, dtype: Any) -> tuple[Rows, Rows, View | None, str]:
-    if not isinstance(weight, Quantized):
+def weight(w: Any, bits: Any, rotate: Any) -> tuple[Rows, Form]:
+    if (bits := arguments.integer("bits", bits)) not in (8, 4):
+        raise ValueError(f"bits is {bits}; choose 8 or 4")
+    if not isinstance(rotate, bool | np.bool_):
+        raise TypeError(f"rotate must be a bool, not {type(rotate).__name__}")
+    rows = _activations("w", w)
+    if rows.values.ndim != 2:
+        raise ValueError(f"w has shape {rows.values.shape}; give it the shape (N, K)")
+    dtype = rows.values.dtype if rows.scale else "int8"
+    if bits == 4 and dtype != "int8":
+        raise TypeError("w has uint8 codes, but 4 bits take int8; pass xpu.dequantize(w)")
+    n, k = rows.values.shape
+    return rows, Form(n, k, bits, bool(rotate) and rows.scale is None, dtype)
+
+
+def dequantize(
+    q: WeightBase, scale: Any, zero_point: Any, dtype: Any, axis: Any, block_size: Any
+) -> tuple[Stored, str]:
+    others = {"scale": scale, "zero_point": zero_point, "axis": axis, "block_size": block_size}
+    if extra := [name for name, value in others.items() if value is not None]:
+        raise ValueError(f"q is a Weight, which takes no {extra[0]}; leave {extra[0]} out")
+    return q._read("q"), dtypes.named(dtype, _RESULTS)
+
+
+def linear(
+    x: Any, weight: Any, bias: Any, dtype: Any
+) -> tuple[Rows, Rows | Stored, View | None, str]:
+    if not isinstance(weight, Quantized | WeightBase):
         raise TypeError(
-            f"weight must be a Quantized, not {type(weight).__name__}; "
-            "make it once with xpu.quantize_dynamic(weight)"
+            f"weight must be a Quantized or a Weight, not {type(weight).__name__}; "
+            "make it once with xpu.Weight(weight) or xpu.quantize_dynamic(weight)"
         )
-    inputs, weights = _activations("x", x), _symmetric("weight", weight)
-    shape = weights.values.shape
+    inputs, weights = _activations("x", x), _weights(weight)
+    if inputs.scale and isinstance(weights, Stored) and weights.form.rotated:
+        raise TypeError(
+            "x is a Quantized, but weight is rotated, and so x has to be before it is quantized; "
+            "pass x as floats, or make the Weight with rotate=False"
+        )
+    shape = weight.shape
     if len(shape) != 2 or inputs.values.shape[-1] != shape[1]:
         raise ValueError(
             f"x has shape {inputs.values.shape} and weight has {shape}; "
@@ -117,7 +152,13 @@ def linear(x: Any, weight: Any, bias: Any, dtype: Any) -> tuple[Rows, Rows, View
         raise ValueError(f"bias has shape {addend.shape}; give it weight's rows, {shape[:1]}")
     if dtype is None:
         dtype = inputs.values.dtype if inputs.values.itemsize == 2 else "float32"
-    return inputs, weights, addend, dtypes.named(dtype, ("float32", "float16", "bfloat16"))
+    return inputs, weights, addend, dtypes.named(dtype, _RESULTS)
+
+
+def _weights(weight: Quantized | WeightBase) -> Rows | Stored:
+    if isinstance(weight, Quantized):
+        return _symmetric("weight", weight)
+    return weight._read("weight")
 
 
 class Search(NamedTuple):

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from xpu.core import weight_state
 from xpu.core.arguments import on_host
 from xpu.core.dtypes import Values
 from xpu.core.quant_params import QuantParams
 from xpu.core.quantized import Quantized
 from xpu.core.view import Shape
-from xpu.reference import signatures
+from xpu.core.weight import WeightBase
+from xpu.reference import gemm_signatures, rotation, signatures
 from xpu.reference.floats import float32, rounded
 
 
@@ -81,8 +83,17 @@ def dequantize(
     axis: int | None = None,
     block_size: int | None = None,
 ) -> Values:
+    if isinstance(q, WeightBase):
+        stored, dtype = gemm_signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
+        return rounded(_floats_of(q._state())[:, : stored.form.k], dtype)
     q, params, dtype = signatures.dequantize(q, scale, zero_point, dtype, axis, block_size)
     return values_of(on_host("q", q), *_spread(params, q.shape), dtype)
+
+
+@np.errstate(all="ignore")
+def _floats_of(state: weight_state.State) -> Values:
+    y: Values = float32(weight_state.codes_of(state)) * state["scale"]
+    return rotation.hadamard(y) * (rotation.signs(y.shape[1]) / 8) if state["rotated"] else y
 
 
 def quantize_dynamic(

@@ -15,6 +15,7 @@ import numpy as np
 from xpu.core import arrays
 from xpu.core.quantized import Quantized
 from xpu.core.view import Shape
+from xpu.core.weight import WeightBase
 from xpu.runtime.device import Device
 from xpu.tracing.trace import Trace, mapped, parts_of
 
@@ -26,7 +27,7 @@ class Uncacheable(Exception):
 
 
 # For each type of argument: one of these, or its adapter's `describe`.
-_PLAIN, _INT, _FLOAT, _NUMPY_SCALAR, _QUANTIZED, _DEVICE, _SEQUENCE, _DICT = range(1, 9)
+_PLAIN, _INT, _FLOAT, _NUMPY_SCALAR, _QUANTIZED, _WEIGHT, _DEVICE, _SEQUENCE, _DICT = range(1, 10)
 _SCALARS = (_INT, _FLOAT, _NUMPY_SCALAR)
 _roles: dict[type, Any] = {}
 _ROLES_BY_BASE = (
@@ -35,6 +36,7 @@ _ROLES_BY_BASE = (
     (int, _INT),
     (float, _FLOAT),
     (Quantized, _QUANTIZED),
+    (WeightBase, _WEIGHT),
     (Device, _DEVICE),
     (tuple | list, _SEQUENCE),
     (dict, _DICT),
@@ -60,6 +62,10 @@ def describe(
         elif type(role := _roles.get(kind := type(value)) or _role(value)) is not int:
             part, address = role(value)
             found.append(value)
+            addresses.append(address)
+        elif role == _WEIGHT:
+            part, address = value._described
+            found.append(value._storage)
             addresses.append(address)
         elif role == _QUANTIZED:
             parts = value.values, value.scale, value.zero_point, value.block_size
@@ -138,12 +144,14 @@ def stand_ins(
     symbols = map(trace.scope.variable, variables)
 
     def plain(value: Any) -> Any:
-        return value if type(_roles.get(type(value), _PLAIN)) is int else trace.input(value)
+        return value if type(_roles.get(type(value)) or _role(value)) is int else trace.input(value)
 
     def opened(value: Any, general: Any) -> Any:
         role = _roles.get(type(value), _PLAIN)
         if role == _QUANTIZED:
             return Quantized._trusted(*map(opened, parts_of(value), general))
+        if role == _WEIGHT:
+            return mapped(trace.input, value)
         if type(role) is int:
             return next(symbols) if role in _SCALARS else value
         if general[2] and None not in general[0] and math.prod(general[0]) == 1:

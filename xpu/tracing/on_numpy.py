@@ -9,6 +9,7 @@ from xpu.core.errors import OutOfMemory
 from xpu.core.quantized import Quantized
 from xpu.core.symbols import fixed
 from xpu.core.view import Buffer, View
+from xpu.core.weight import WeightBase
 from xpu.runtime.program import Builder
 from xpu.tracing.trace import Node, Traced, leaves, mapped
 
@@ -20,7 +21,9 @@ def lower(builder: Builder, node: Node) -> None:
         """A view without its symbols, at the offset of its place in `views`."""
         view = value._view if isinstance(value, Traced) else value
         if not isinstance(view, View):
-            return mapped(kept, value) if isinstance(value, Quantized) else fixed(value)
+            return (
+                mapped(kept, value) if isinstance(value, Quantized | WeightBase) else fixed(value)
+            )
         views.append(view)
         shape, strides = (tuple(map(fixed, each)) for each in (view.shape, view.strides))
         return View(Buffer(0), len(views) - 1, shape, strides, view.dtype, view.swapped)
@@ -35,7 +38,7 @@ def lower(builder: Builder, node: Node) -> None:
             return replace(view, buffer=Buffer(addresses[view.offset]), offset=0)
 
         def real(value: Any) -> Any:
-            if isinstance(value, Quantized):
+            if isinstance(value, Quantized | WeightBase):
                 return mapped(real, value)
             return located(value).numpy() if isinstance(value, View) else value
 

@@ -16,6 +16,7 @@ from xpu.core.errors import DeviceError
 from xpu.core.quantized import Quantized
 from xpu.core.symbols import example, fixed
 from xpu.core.view import Buffer, Shape, View, dense_strides
+from xpu.core.weight import WeightBase
 from xpu.runtime import choice
 from xpu.runtime.device import Device
 from xpu.runtime.executor import Executor, GraphExecutor, Ordering, allocate
@@ -49,7 +50,8 @@ class Plan:
         """`ranked` has the inputs in the order in which they decide the results' type."""
         inputs = [each._view for each in trace.inputs]
         named = {_label(trace, each._view.buffer): each._view.buffer for each in ranked}
-        buffers = [*(b for b in named.values() if b.home), *named.values()]
+        kinds = [buffer.like or buffer for buffer in named.values()]
+        buffers = [*(b for b in kinds if b.home), *kinds]
         model = buffers[0] if buffers else arrays.read("", np.empty(0)).buffer
         assert model.adapter is not None
         device = _device_of(trace, named, jitted)
@@ -152,7 +154,7 @@ def _ordering(
     device: Device, model: Buffer, inputs: Sequence[View], builder: Builder
 ) -> tuple[Ordering, Allocator]:
     """And where the arena comes from."""
-    there = [view.buffer for view in inputs if not view.on_host]
+    there = [view.buffer for view in inputs if not (view.on_host or view.buffer.like)]
     streams = {b.adapter: b.adapter.stream_getter(b) for b in there if b.adapter}
     waits = len(streams) > 1 or any(b.exported for b in there)
     waits = waits or any(buffer.on_host for buffer in builder.used)
@@ -193,6 +195,9 @@ def _rebuilder(value: Any, leaf: Callable[[Any], Rebuild]) -> Rebuild:
         if value.zero_point is None:
             return lambda found: make(values(found), scale(found), None, size)
         return lambda found: make(values(found), scale(found), zero_point(found), size)
+    if isinstance(value, WeightBase):
+        storage = leaf(value._storage)
+        return lambda found: value._of(value._form, storage(found))
     if isinstance(value, dict):
         items = {name: _rebuilder(each, leaf) for name, each in value.items()}
         return lambda found: {name: item(found) for name, item in items.items()}

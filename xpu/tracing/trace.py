@@ -15,6 +15,7 @@ from xpu.core.quantized import Quantized
 from xpu.core.strided import Strided
 from xpu.core.symbols import Scope, example
 from xpu.core.view import ALIGNMENT, Buffer, Shape, View, dense_view
+from xpu.core.weight import WeightBase
 from xpu.kernels.loops import elementwise
 from xpu.runtime import dispatch
 
@@ -163,7 +164,7 @@ class Trace:
 
     def record(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         def argument(value: Any) -> Any:
-            is_whole = not isinstance(value, Quantized)
+            is_whole = not isinstance(value, Quantized | WeightBase)
             return self.close_over(value) if is_whole else mapped(self.close_over, value)
 
         args, kwargs = [*map(argument, args)], {k: argument(v) for k, v in kwargs.items()}
@@ -184,9 +185,11 @@ def parts_of(quantized: Quantized) -> tuple[Any, ...]:
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """Nested tuples, lists, dicts and Quantized, with each leaf changed."""
+    """Nested tuples, lists, dicts, Quantized and Weights, with each leaf changed."""
     if isinstance(value, Quantized):
         return Quantized._trusted(*map(change, parts_of(value)))
+    if isinstance(value, WeightBase):
+        return value._of(value._form, change(value._storage))
     if isinstance(value, dict):
         return {name: mapped(change, each) for name, each in value.items()}
     if isinstance(value, tuple | list):

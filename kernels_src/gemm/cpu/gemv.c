@@ -8,7 +8,6 @@
 #include "gemm/cpu/panel.h"
 
 #define MAX_ROWS 8
-#define AHEAD 4096 /* bytes: a core's own prefetcher stops at the end of each page */
 
 /* Element 1 of a pair is for the columns' squares. */
 struct Pair { Vector at[2]; };
@@ -57,7 +56,7 @@ KERNEL(const Params params) {
   const Gemm p = GEMM;
   const uint64_t panels = cdiv(columns_to_visit(&params), PANEL), count = params.batches * panels;
   const uint64_t begin = count * xpu_group_id(0) / xpu_num_groups(0);
-  const int64_t ahead = 4 * cdiv(AHEAD / 4, max_u32(params.k, 1)) * params.of[B].n;
+  const int64_t ahead = 4 * cdiv(STREAM_AHEAD / 4, max_u32(params.k, 1)) * params.of[B].n;
   uint32_t excess[MAX_ROWS];
   for (uint64_t i = begin; i < count * (xpu_group_id(0) + 1) / xpu_num_groups(0); i++) {
     Spot corner = {i / panels, 0, i % panels * PANEL};

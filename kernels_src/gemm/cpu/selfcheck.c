@@ -8,14 +8,14 @@ XPU_KERNEL selfcheck(Bytes a, Bytes b, uint32_t* sums) {
   alignas(64) uint8_t room[2 * TILE_M * DEPTH];
   Rows rows = {{}, room};
   for (uint32_t r = 0; r < TILE_M; r++) rows.lines[r] = a + min_u32(xpu_group_id(0) / TILE_M * TILE_M + r, SIDE - 1) * DEPTH;
-  prepare(rows, DEPTH);
+  prepare(rows, DEPTH, TILE_M);
   for (uint32_t across = 0; across < SIDE; across += STRIP) {
     Vector strip[DEPTH / 4][VECTORS], tile[TILE_M][VECTORS];
     ROLLED for (uint32_t i = 0; i < DEPTH / 4 * STRIP; i++)
       ((uint32_t*)strip)[i] = load<uint32_t>(b + (across + i % STRIP) * DEPTH + i / STRIP * 4) ^ FLIP;
     ROLLED for (uint32_t i = 0; i < DEPTH / 8 * VECTORS; i++)
       arrange(strip[i / VECTORS * 2][i % VECTORS], strip[i / VECTORS * 2 + 1][i % VECTORS]);
-    multiply<TILE_M>(tile, rows, strip[0], DEPTH, a);
+    multiply<TILE_M, false>(tile, rows, strip[0], DEPTH, a);
     const uint32_t r = xpu_group_id(0) % TILE_M;
     __builtin_memcpy(sums + xpu_group_id(0) * SIDE + across, tile[r], sizeof tile[r]);
   }

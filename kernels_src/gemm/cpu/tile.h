@@ -17,6 +17,10 @@ struct Rows {
   uint32_t excess[TILE_M];
 };
 
+template <bool streams> XPU_FN void prefetch_strip(const Vector* strip, int words) {
+  UNROLLED for (int i = 0; streams && i < words * 4 * STRIP; i += 64) prefetch_l2((Bytes)strip + STREAM_AHEAD + i);
+}
+
 #if defined(__ARM_FEATURE_MATMUL_INT8)
 /* smmla multiplies two rows by two columns, 8 bytes deep. */
 XPU_FN Vector low_pairs(Vector a, Vector b) { return __builtin_shufflevector(a, b, 0, 1, 4, 5); }
@@ -27,7 +31,7 @@ XPU_FN void arrange(Vector& first, Vector& second) {
   second = __builtin_shufflevector(first, second, 2, 6, 3, 7), first = low;
 }
 
-XPU_FN void prepare(Rows& rows, uint32_t depth) {
+XPU_FN void prepare(Rows& rows, uint32_t depth, uint32_t height) {
   find_excess<TILE_M>(rows.excess, rows.lines, depth);
   Vector* to = (Vector*)rows.room;
   for (uint32_t k = 0; k < depth; k += 16, to += TILE_M) {
@@ -38,10 +42,11 @@ XPU_FN void prepare(Rows& rows, uint32_t depth) {
   }
 }
 
-template <int M> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& rows, const Vector* strip, uint32_t depth, Bytes) {
+template <int M, bool streams> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& rows, const Vector* strip, uint32_t depth, Bytes) {
   Vector blocks[M / 2][2 * VECTORS] = {};
   const Vector* a = (const Vector*)rows.room;
   ROLLED for (uint32_t k = 0; k < depth; k += 8, a += TILE_M / 2, strip += 2 * VECTORS) {
+    prefetch_strip<streams>(strip, 2);
     UNROLLED for (int v = 0; v < 2 * VECTORS; v++) {
       UNROLLED for (int r = 0; r < M / 2; r++) {
         if (SIGNED1) __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(blocks[r][v]) : "w"(a[r]), "w"(strip[v]));
@@ -58,7 +63,7 @@ template <int M> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& ro
 #elif HAS_DOT4
 /* Four bytes of a row are broadcast straight from a. */
 XPU_FN void arrange(Vector& first, Vector& second) {}
-XPU_FN void prepare(Rows& rows, uint32_t depth) { find_excess<TILE_M>(rows.excess, rows.lines, depth); }
+XPU_FN void prepare(Rows& rows, uint32_t depth, uint32_t height) { find_excess<TILE_M>(rows.excess, rows.lines, depth); }
 
 XPU_FN uint32_t last_word(Bytes p, uint32_t count) {
   return p[0] | (count > 1 ? p[1] << 8 : 0) | (count > 2 ? p[2] << 16 : 0);
@@ -71,13 +76,14 @@ XPU_FN uint32_t last_word(Bytes p, uint32_t count) {
   }
 
 /* Meanwhile it prefetches three rows from `next` on. */
-template <int M> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& rows, const Vector* strip, uint32_t depth, Bytes next) {
+template <int M, bool streams> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& rows, const Vector* strip, uint32_t depth, Bytes next) {
   UNROLLED for (int r = 0; r < M; r++) {
     UNROLLED for (int v = 0; v < VECTORS; v++) tile[r][v] = 0 - rows.excess[r];
   }
   uint64_t k = 0;
   ROLLED for (; k + 16 <= depth; k += 16, next += 48) {
     prefetch_l2(next);
+    prefetch_strip<streams>(strip, 4);
     UNROLLED for (int i = 0; i < 16; i += 4, strip += VECTORS) ADD_WORDS(load<uint32_t>(rows.lines[r] + k + i))
   }
   ROLLED for (; k + 4 <= depth; k += 4, strip += VECTORS) ADD_WORDS(load<uint32_t>(rows.lines[r] + k))
@@ -108,23 +114,25 @@ XPU_FN void arrange(Vector& first, Vector& second) {
 }
 
 /* The rows take turns in the room, a vector of bytes each. */
-XPU_FN void prepare(Rows& rows, uint32_t depth) {
+XPU_FN void prepare(Rows& rows, uint32_t depth, uint32_t height) {
   Shorts* to = (Shorts*)rows.room;
   for (uint32_t k = 0; k < depth; k += VECTOR_BYTES) {
-    UNROLLED for (int r = 0; r < TILE_M; r++) {
+    UNROLLED for (int r = 0; r < TILE_M; r++, to += 2) {
+      if (r && height == 1) continue;
       const Vector bytes = load_some(rows.lines[r] + k, depth - k);
-      UNROLLED for (int half = 0; half < 2; half++) *to++ = load_widened((Bytes)&bytes + half * 2 * LANES, SIGNED1);
+      UNROLLED for (int half = 0; half < 2; half++) to[half] = load_widened((Bytes)&bytes + half * 2 * LANES, SIGNED1);
     }
   }
 }
 
-template <int M> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& rows, const Vector* strip, uint32_t depth, Bytes next) {
+template <int M, bool streams> XPU_FN void multiply(Vector (&tile)[M][VECTORS], const Rows& rows, const Vector* strip, uint32_t depth, Bytes next) {
   UNROLLED for (int r = 0; r < M; r++) {
     UNROLLED for (int v = 0; v < VECTORS; v++) tile[r][v] = 0;
   }
   const uint32_t* pairs = (const uint32_t*)rows.room;
   ROLLED for (uint32_t k = 0; k < depth; k += VECTOR_BYTES, pairs += 2 * LANES * (TILE_M - 1)) {
     ROLLED for (uint32_t words = min_u32(cdiv(depth - k, 4), LANES); words; words--, strip += VECTORS) {
+      prefetch_strip<streams>(strip, 1);
       UNROLLED for (int half = 0; half < 2; half++, pairs++) {
         Shorts b[VECTORS];
         UNROLLED for (int v = 0; v < VECTORS; v++) b[v] = load_widened((Bytes)&strip[v] + half * 2 * LANES, SIGNED2);

@@ -7,6 +7,7 @@
 #define LANES 4
 #endif
 #define VECTOR_BYTES (4 * LANES)
+#define STREAM_AHEAD 4096 /* bytes: a core's own prefetcher stops at the end of each page */
 
 template <class T, int count> using VectorOf = T __attribute__((ext_vector_type(count)));
 typedef VectorOf<uint32_t, LANES> Vector;

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from xpu.core.integers import cdiv, round_up
 from xpu.core.iteration import Operands, coalesce, cuts, runs
 from xpu.core.symbols import decide
-from xpu.kernels.gemm import cpu, hopper, problem, tiled
+from xpu.core.weight import PADDING
+from xpu.kernels.gemm import cpu, hopper, nibbles, problem, tiled
 from xpu.kernels.gemm.problem import B_TERMS, BATCH, GEMV_ROWS, OUT, A, B, Gemm, K, M, N, Planner
 from xpu.kernels.placement import UNUSED, is_reachable, staged
 from xpu.runtime.dispatch import Family
@@ -29,7 +30,7 @@ def planner(builder: Builder) -> Planner:
 def multiply(builder: Builder, gemm: Gemm) -> None:
     for each in map(_oriented, _with_one_batch_axis(gemm)):
         split = each.shape[K]
-        if split >= 4 * _SHORTEST_SPLIT:
+        if split >= 4 * _SHORTEST_SPLIT and not gemm.packed:
             split = decide(_split_length, *each.shape, builder.info.units)
         if split < each.shape[K]:
             _multiply_split_k(builder, each, split)
@@ -45,7 +46,8 @@ def _multiply_in_blocks(builder: Builder, gemm: Gemm) -> None:
         if index:
             builder.checkpoint()
         with placed(builder, block) as ready:
-            planner(builder).launch(builder, ready)
+            is_for_gpu = ready.packed and builder.variant.family is not Family.CPU
+            (nibbles if is_for_gpu else planner(builder)).launch(builder, ready)
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def placed(builder: Builder, gemm: Gemm) -> Iterator[Gemm]:
     """The gemm as its kernel takes it. On leaving, its result goes home."""
     with staged(builder, gemm.views, {OUT}) as views:
         gemm, family = gemm._replace(views=views), planner(builder)
-        if misfits := [k for k in (A, B) if not family.reads_in_place(k, gemm.lines(k))]:
+        if misfits := [k for k in (A, B) if not _reads_in_place(builder, gemm, k)]:
             lines = [
                 each if each.strides[0] else each.narrowed(0, 0, 1)
                 for each in map(gemm.lines, misfits)
@@ -65,11 +67,13 @@ def placed(builder: Builder, gemm: Gemm) -> Iterator[Gemm]:
         yield gemm
 
 
+def _reads_in_place(builder: Builder, gemm: Gemm, k: int) -> bool:
+    return bool(k == B and gemm.packed) or planner(builder).reads_in_place(k, gemm.lines(k))
+
+
 def most_lines(builder: Builder, gemm: Gemm, k: int) -> int:
     """How many lines of a or b one launch may take."""
-    stays = is_reachable(builder, gemm.views[k]) and planner(builder).reads_in_place(
-        k, gemm.lines(k)
-    )
+    stays = is_reachable(builder, gemm.views[k]) and _reads_in_place(builder, gemm, k)
     return _LAUNCH_LINES if stays else lines_in_block(builder, gemm)
 
 
@@ -88,6 +92,7 @@ def _blocks(gemm: Gemm, results: int, a_lines: int, b_lines: int) -> Iterator[Ge
         return
     m = _aligned(int(m), a_lines)
     n = _aligned(int(n), min(b_lines, results // round_up(min(m, 4096), GEMV_ROWS)))
+    n = round_up(n, PADDING) if gemm.packed else n
     m = _aligned(m, results // n)
     tall, wide = round_up(m, GEMV_ROWS), round_up(n, 32)
     batches = max(min(results // (tall * wide), a_lines // tall, b_lines // wide), 1)
@@ -144,6 +149,8 @@ def _longest_axis(operands: Operands) -> tuple[Operands, Operands]:
 def _oriented(gemm: Gemm) -> Gemm:
     """Kernels want the short side as rows, and else the result's neighbours as columns."""
     (_, m, n, _), strides = gemm.shape, gemm.views[OUT].strides
+    if gemm.packed:
+        return gemm
     if n <= GEMV_ROWS:
         return gemm.swapped() if n < m else gemm
     return gemm.swapped() if abs(strides[M]) < abs(strides[N]) and m > GEMV_ROWS else gemm

@@ -7,7 +7,7 @@ from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply
 from xpu.core.view import View
 from xpu.kernels.gemm import problem
-from xpu.kernels.gemm.problem import GEMV_ROWS, B, Gemm, K
+from xpu.kernels.gemm.problem import GEMV_ROWS, A, B, Gemm, K, M
 from xpu.kernels.gemm.tiled import tile_count
 from xpu.kernels.loops.elementwise import copy
 from xpu.runtime.program import Builder
@@ -34,22 +34,31 @@ def repacked(builder: Builder, lines: Sequence[View]) -> Sequence[View]:
 
 def launch(builder: Builder, gemm: Gemm) -> None:
     (batches, m, n, k), threads = gemm.shape, builder.info.units
-    across = gemm.views[B].strides[K] != 1 and k > 1
+    across = gemm.views[B].strides[K] != 1 and k > 1 and not gemm.packed
     worth = batches * round_up(m, GEMV_ROWS) * gemm.visited * k // _SMALLEST_TASK
-    if m <= GEMV_ROWS and not across:
+    if m <= GEMV_ROWS and not across and not gemm.packed:
         most = apply(min, threads * _TASKS_PER_CORE, tile_count(gemm, GEMV_ROWS, _PANEL))
         problem.launch(builder, "cpu/gemv.c", gemm, {}, apply(_clamped, worth, most), 1)
         return
 
-    line_bytes = round_up(k, 64)
+    line_bytes, in_place = round_up(k, 64), _is_read_in_place(builder, gemm)
     fitting = min(_PACKED_BYTES // line_bytes, batches * n // (2 * threads)) // _PANEL
     panels = 4 if fitting >= 4 else 2 if fitting >= 2 else 1
     blocks = batches * cdiv(n, panels * _PANEL)
     row_tasks = apply(_row_tasks, blocks, m, apply(_clamped, worth, threads))
-    room = builder.temporary((threads, panels * _PANEL + 2 * _TILE_M, line_bytes), "uint8")
-    groups, defines = apply(_clamped, worth, blocks * row_tasks), {"ACROSS": int(across)}
-    tasks = row_tasks, panels
+    lines = 2 * _TILE_M + (0 if in_place else panels * _PANEL)
+    room = builder.temporary((threads, lines, line_bytes), "uint8")
+    groups, tasks = apply(_clamped, worth, blocks * row_tasks), (row_tasks, panels)
+    defines = {"ACROSS": int(across), "IN_PLACE": int(in_place)}
     problem.launch(builder, "cpu/panels.c", gemm, defines, groups, 1, spare=room, tasks=tasks)
+
+
+def _is_read_in_place(builder: Builder, gemm: Gemm) -> bool:
+    """Expanding nibbles pays for many rows, unless vpmaddubsw is the best that there is."""
+    if gemm.packed is None:
+        return False
+    has_maddubs = builder.variant.isa in ("avx512", "avx2") and gemm.views[A].dtype == "int8"
+    return gemm.packed.layout == "PANELS" or has_maddubs or gemm.shape[M] <= _TILE_M
 
 
 def _clamped(wanted: int, most: int) -> int:

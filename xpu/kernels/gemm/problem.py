@@ -7,8 +7,10 @@ from typing import Annotated, NamedTuple, Protocol
 import numpy as np
 
 from xpu.backends.base import TensorMap
+from xpu.core.integers import round_up
 from xpu.core.iteration import Operands
 from xpu.core.view import Shape, View, host_view
+from xpu.core.weight import PADDING
 from xpu.kernels.loops.layout import signs_of, type_name
 from xpu.kernels.placement import UNUSED, by_value
 from xpu.runtime.program import Builder
@@ -69,6 +71,16 @@ class Gather(NamedTuple):
     run: int
 
 
+class Packed(NamedTuple):
+    """The codes of a Weight that are no rows. Only whole sets of PADDING lines can be cut off."""
+
+    layout: str  # PANELS or NIBBLES
+    lines: View
+
+    def narrowed(self, start: int, extent: int) -> "Packed":
+        return self._replace(lines=self.lines.narrowed(0, start, round_up(extent, PADDING)))
+
+
 class Gemm(NamedTuple):
     """Every operand is broadcast to (batches..., M, N, K)."""
 
@@ -78,6 +90,7 @@ class Gemm(NamedTuple):
     run: int = 1  # neighbouring columns, of whose scores only the best one's sort key is stored
     gather: Gather | None = None
     measures: bool = False  # whether the kernel finds b's terms from its codes and its scale
+    packed: Packed | None = None  # in place of b, which is then a constant
 
     @property
     def shape(self) -> Shape:
@@ -92,7 +105,9 @@ class Gemm(NamedTuple):
         return self.views[k].permuted(LINE_AXES[k])
 
     def narrowed(self, axis: int, start: int, extent: int) -> "Gemm":
-        return self._replace(views=[view.narrowed(axis, start, extent) for view in self.views])
+        views = [view.narrowed(axis, start, extent) for view in self.views]
+        packed = self.packed.narrowed(start, extent) if self.packed and axis == N else self.packed
+        return self._replace(views=views, packed=packed)
 
     def swapped(self) -> "Gemm":
         """Rows for columns. It must have one batch axis."""
@@ -172,6 +187,7 @@ def launch(
         "RUN": gemm.run,
         "MEASURES": int(gemm.measures),
         "GATHERED": int(gather is not None),
+        "PACKED": gemm.packed.layout if gemm.packed else 0,
     }
     strides = [Strides(*view.strides) for view in views]
     values = [0 if view.constant is None else view.constant for view in views]
@@ -181,6 +197,7 @@ def launch(
         f"gemm/{file}", defines, 8, Params, block, shared, len(tensor_maps), dependent
     )
     operands = [*views, gather.lists if gather else spare]
+    operands[B] = gemm.packed.lines if gemm.packed else views[B]
     builder.launch(kernel, groups, operands, params, (OUT,) if gather else (OUT, 7), tensor_maps)
 
 

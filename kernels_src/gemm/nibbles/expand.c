@@ -1,0 +1,21 @@
+/* Nibbles (operand 1) as rows of int8 codes (0). A work-item takes half a block of four columns, so 8
+ * neighbours write a cache line of each. */
+#include "gemm/nibbles/layout.h"
+
+KERNEL(const Sizes sizes) {
+  const uint32_t index = (uint32_t)xpu_global_id(0), steps = cdiv(sizes.blocks, 4), step = index / 64;
+  const uint32_t column = step / steps * STRIP_COLUMNS + index / 8 % 8 * 4, block = step % steps * 4 + index / 2 % 4;
+  wait_for_previous_grid();
+  if (column >= sizes.columns || block >= sizes.blocks) return;
+  const Nibbles from = nibbles_at(POINTER(1), column, sizes.blocks);
+  Bytes words = from.words + (uint64_t)block * BLOCK_PITCH + index % 2 * 2 * WORD_PITCH;
+  const Words4 a = *(XPU_GLOBAL const Words4*)words, b = *(XPU_GLOBAL const Words4*)(words + WORD_PITCH);
+  const Words2 pairs = *(XPU_GLOBAL const Words2*)(from.grids + (uint64_t)block * GRID_PITCH);
+  const uint32_t first[4] = {a.x, a.y, a.z, a.w}, second[4] = {b.x, b.y, b.z, b.w};
+  const uint32_t grids[4] = {pairs.x, pairs.x >> 16, pairs.y, pairs.y >> 16};
+  UNROLLED for (int i = 0; i < 4; i++) {
+    const Words4 chunk = {codes_of(first[i], 0, grids[i]), codes_of(first[i], 1, grids[i]),
+                          codes_of(second[i], 0, grids[i]), codes_of(second[i], 1, grids[i])};
+    *(XPU_GLOBAL Words4*)(POINTER(0) + ((uint64_t)(column + i) * sizes.blocks + block) * BLOCK + index % 2 * 16) = chunk;
+  }
+}

@@ -1,0 +1,90 @@
+"""What a Weight holds: one array of bytes, with its codes and then its scales."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from xpu.core import arrays
+from xpu.core.integers import round_up
+from xpu.core.view import Shape, View
+
+PADDING = 64  # Zeros fill N and K up to a multiple of it.
+BLOCK = 32  # nibbles that share a step and a base
+STRIP = 32  # rows whose nibbles lie together. kernels_src/gemm/nibbles/layout.h has the order.
+
+
+@dataclass(frozen=True)
+class Form:
+    n: int
+    k: int
+    bits: int
+    rotated: bool
+    dtype: str = "int8"  # of the codes
+    panels: str = (
+        ""  # the CPU's instruction set for which 8-bit codes are packed; else they are rows
+    )
+
+    @property
+    def depth(self) -> int:
+        return round_up(self.k, PADDING)
+
+    @property
+    def lines(self) -> Shape:
+        """The bytes of the codes. Whole sets of PADDING rows are whole in every layout."""
+        pitch = self.depth if self.bits == 8 else self.depth // BLOCK * (BLOCK // 2 + 2)
+        return round_up(self.n, PADDING), pitch
+
+    @property
+    def nbytes(self) -> int:
+        return self.lines[0] * self.lines[1] + 4 * self.n
+
+
+class Stored(NamedTuple):
+    """A weight as planners take it."""
+
+    form: Form
+    codes: View  # of the shape `form.lines`
+    scale: View  # (N, 1)
+
+    @classmethod
+    def of(cls, form: Form, storage: View) -> Stored:
+        count, pitch = form.lines
+        codes = storage.relaid((count, pitch), (pitch, 1)).retyped(form.dtype)
+        scale = storage.relaid((form.n, 1), (4, 4), count * pitch).retyped("float32")
+        return cls(form, codes, scale)
+
+
+class WeightBase:
+    """The part of xpu.Weight that the layers below the ops need."""
+
+    _form: Form
+    _storage: Any  # An array, or its stand-in. Nothing writes to it once the Weight is made.
+
+    @classmethod
+    def _of(cls, form: Form, storage: Any) -> Self:
+        made = object.__new__(cls)
+        made._form, made._storage = form, storage
+        return made
+
+    @property
+    def shape(self) -> Shape:
+        return self._form.n, self._form.k
+
+    @functools.cached_property
+    def _described(self) -> tuple[str, int]:
+        """Its part in a cache key, as a string because those keep their hash, and its address."""
+        buffer = arrays.read("weight", self._storage).buffer
+        assert buffer.adapter is not None
+        part, address = buffer.adapter.describe(self._storage)
+        library = buffer.like and buffer.like.adapter
+        return sys.intern(repr((self._form, part, library))), address
+
+    def _read(self, name: str) -> Stored:
+        return Stored.of(self._form, arrays.read(name, self._storage))
+
+    def _state(self) -> dict[str, Any]:
+        """Its device-independent form, as weight_state.py describes it."""
+        raise NotImplementedError

@@ -1,0 +1,124 @@
+"""A Weight's codes: into its layout, to a gemm, and back."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xpu.core.iteration import cuts
+from xpu.core.quant_params import QuantParams
+from xpu.core.view import View, constant
+from xpu.core.weight import PADDING, Stored
+from xpu.kernels import quantize
+from xpu.kernels.gemm import nibbles, panels
+from xpu.kernels.gemm.problem import Packed
+from xpu.kernels.loops.elementwise import copy, elementwise, fill_with_zeros
+from xpu.kernels.loops.layout import Body
+from xpu.kernels.placement import ZERO, uploaded
+from xpu.kernels.rows import unrotate
+from xpu.reference.gemm_signatures import Rows
+from xpu.runtime.program import Builder
+
+_EXPANDED_BYTES = 64 << 20  # at a time
+
+
+class Block(NamedTuple):
+    """Some rows of a weight, for one gemm."""
+
+    start: int
+    codes: View
+    scale: View | None
+    packed: Packed | None = None
+
+
+def lay_out(builder: Builder, weight: Stored, w: Rows) -> None:
+    form = weight.form
+    for start, count, lines in _cuts(weight, builder.block_bytes):
+        parts = (view and view.broadcast_to((form.n, view.shape[1])) for view in w)
+        rows = Rows(*(view and view.narrowed(0, start, count) for view in parts))  # type: ignore[arg-type]
+        codes, scale = quantize.quantized_rows(builder, rows, rotate=form.rotated)
+        assert scale is not None
+        elementwise(builder, Body("copy.c"), weight.scale.narrowed(0, start, count), scale)
+        if not form.depth:
+            continue
+        if form.bits == 8 and not form.panels:
+            _fill(builder, lines, codes)
+            continue
+        _fill(builder, dense := builder.temporary((lines.shape[0], form.depth), form.dtype), codes)
+        if form.panels:
+            panels.convert(builder, form.panels, lines, dense, packs=True)
+        else:
+            nibbles.fit(builder, lines, dense)
+
+
+def unpack(builder: Builder, target: Stored, weight: Stored) -> None:
+    """From panels to rows."""
+    panels.convert(builder, weight.form.panels, weight.codes, target.codes, packs=False)
+    copy(builder, target.scale, weight.scale)
+
+
+def dequantize(builder: Builder, w: View, weight: Stored) -> None:
+    form = weight.form
+    for start, codes, scale, _ in _in_rows(builder, weight, builder.block_bytes // 4):
+        assert scale is not None
+        part, params = w.narrowed(0, start, codes.shape[0]), QuantParams(scale, ZERO, False)
+        if form.rotated and form.k:
+            rotated = builder.temporary(codes.shape, "float32")
+            quantize.dequantize(builder, rotated, codes, params)
+            unrotate(builder, part, rotated)
+        else:
+            quantize.dequantize(builder, part, codes.narrowed(1, 0, form.k), params)
+
+
+def padded(builder: Builder, codes: View, depth: int) -> View:
+    """Rows of codes, as long as those of a weight."""
+    if codes.shape[-1] == depth:
+        return codes
+    _fill(builder, longer := builder.temporary((*codes.shape[:-1], depth), codes.dtype), codes)
+    return longer
+
+
+def blocks_for(builder: Builder, weight: Stored, x: View) -> Iterator[Block]:
+    """As it lies, if a gemm on these codes takes that. Else as rows."""
+    form = weight.form
+    if form.bits == 4:
+        layout, fits = "NIBBLES", math.prod(x.shape[:-1]) <= nibbles.most_rows(builder)
+    else:
+        is_own = bool(form.panels) and form.panels == builder.variant.isa
+        layout, fits = "PANELS", is_own and x.dtype == "int8"
+    if fits and form.depth:
+        codes = constant(0, form.dtype).broadcast_to((form.n, form.depth))
+        yield Block(0, codes, weight.scale, Packed(layout, uploaded(builder, weight.codes)))
+    elif form.bits == 8 and not form.panels:
+        yield Block(0, weight.codes.narrowed(0, 0, form.n), weight.scale)
+    else:
+        yield from _in_rows(builder, weight, min(builder.block_bytes, _EXPANDED_BYTES))
+
+
+def _in_rows(builder: Builder, weight: Stored, most_codes: int) -> Iterator[Block]:
+    form = weight.form
+    for start, count, lines in _cuts(weight, most_codes):
+        codes = lines
+        if form.depth and (form.bits == 4 or form.panels):
+            codes = builder.temporary((lines.shape[0], form.depth), form.dtype)
+            if form.panels:
+                panels.convert(builder, form.panels, lines, codes, packs=False)
+            else:
+                nibbles.expand(builder, codes, lines)
+        yield Block(start, codes.narrowed(0, 0, count), weight.scale.narrowed(0, start, count))
+
+
+def _cuts(weight: Stored, most_codes: int) -> Iterator[tuple[int, int, View]]:
+    """The start and the number of some rows, and their lines with any padding."""
+    n, size = weight.form.n, max(most_codes // max(weight.form.depth, 1) // PADDING, 1) * PADDING
+    for start, count in cuts(weight.codes.shape[0], size) if n else ():
+        yield start, min(count, n - start), weight.codes.narrowed(0, start, count)
+
+
+def _fill(builder: Builder, target: View, codes: View) -> None:
+    """Copy them into a corner of the target, and make the rest zeros."""
+    for axis, extent in enumerate(codes.shape):
+        if rest := target.shape[axis] - extent:
+            fill_with_zeros(builder, target.narrowed(axis, extent, rest))
+        target = target.narrowed(axis, 0, extent)
+    if codes.size:
+        copy(builder, target, codes)
