@@ -16,6 +16,7 @@ import xpu
 from benchmarks import (
     calls,
     cpu_products,
+    layers,
     on_gpu,
     on_host,
     products,
@@ -42,11 +43,11 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
     info = device._context.driver.info
     title = f"{info.name}, {info.driver}, {next(iter(device._variants('matmul')))}"
     if name == "cpu":
-        works = (each.cpu_works() for each in (on_host, scans, cpu_products, searches))
+        works = (each.cpu_works() for each in (on_host, layers, scans, cpu_products, searches))
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
-        works = (each.gpu_works() for each in (calls, on_gpu, scans, products, searches))
+        works = (each.gpu_works() for each in (calls, on_gpu, layers, scans, products, searches))
         yield title, chain(*works), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")

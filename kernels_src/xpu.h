@@ -7,6 +7,7 @@
 #define XPU_H
 
 #include "xpu/core.h"
+#include "xpu/math.h"
 #ifndef XPU_IMPL_HOST
 #include "xpu/hints.h"
 #include "xpu/lanes.h"

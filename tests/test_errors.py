@@ -42,6 +42,30 @@ REFUSED = [
     ("dot_acc", ([1, 2], q), {}, TypeError, r"a is a list.*np\.asarray\(a, dtype\)"),
     ("dot_acc", (1, 1 << 32), {}, ValueError, "b does not fit a 32-bit word"),
     ("dot_acc", (q, q, np.ones(4, np.int64)), {}, TypeError, "c has dtype int64"),
+    ("add", (x, q), {}, TypeError, r"b has dtype int8.*b\.astype"),
+    ("divide", (x, row[:3]), {}, ValueError, r"a has \(4, 4\), b has \(3,\)"),
+    ("astype", (x, "int8"), {}, TypeError, "dtype must be float32, float16 or bfloat16"),
+    ("gelu", (x, "erf"), {}, ValueError, "approximate must be 'none' or 'tanh'"),
+    ("gelu", (x, True), {}, TypeError, "approximate must be 'none' or 'tanh'"),
+    ("sum", (x, 2), {}, ValueError, "axis is 2.*choose from -2 to 1"),
+    ("sum", (words,), {}, TypeError, "x has dtype int32"),
+    ("take", (x, row), {}, TypeError, "indices has dtype float32, but must be int32 or int64"),
+    ("take", (x, [0.5]), {}, TypeError, "indices must hold signed integers"),
+    ("take", (x[:0], words), {}, ValueError, r"table has shape \(0, 4\).*from 1 to"),
+    ("softmax", (1.0,), {}, ValueError, "x is 0-d"),
+    ("rms_norm", (x, row[:3]), {}, ValueError, r"weight has shape \(3,\), but x has \(4, 4\)"),
+    ("layer_norm", (row, row, x), {}, ValueError, r"bias has shape \(4, 4\), but x has \(4,\)"),
+    *(
+        ("rms_norm", (x, row, eps), {}, ValueError, "eps is .* finite, and 0 or more")
+        for eps in (-1, np.nan, np.inf)
+    ),
+    ("rms_norm", (x, row, row), {}, TypeError, "eps must be a number, not an array"),
+    ("rope", (x, words, row), {}, ValueError, r"must be \(batch, heads, tokens, dim\)"),
+    ("rope", (x[None, None], words[:3], row), {}, ValueError, r"\(batch, tokens\) is \(1, 4\)"),
+    ("rope", (x[None, None], row, row), {}, TypeError, "positions has dtype float32"),
+    ("rope", (x[None, None], words, row), {}, ValueError, r"2 pairs.*rope_frequencies\(4, base"),
+    ("rope_frequencies", (7, 1e4), {}, ValueError, "dim is 7; it must be even"),
+    ("rope_frequencies", (8, 0), {}, ValueError, "base is 0; it must be finite and positive"),
 ]
 
 

@@ -15,10 +15,16 @@ from xpu.ops.dot_acc import dot_acc
 from xpu.ops.float_dots import dot, dot2add
 from xpu.ops.jit import jit
 from xpu.ops.linear import linear
+from xpu.ops.maps import add, astype, divide, exp, gelu, log, multiply, sigmoid, silu, sqrt, tanh
 from xpu.ops.matmul import matmul
 from xpu.ops.packing import pack, unpack
 from xpu.ops.quantize import dequantize, quantize, quantize_dynamic
+from xpu.ops.rope import rope
+from xpu.ops.rows import layer_norm, log_softmax, rms_norm, softmax
+from xpu.ops.sum import sum
+from xpu.ops.take import take
 from xpu.ops.transfer import asarray
+from xpu.reference.rotary import rope_frequencies
 from xpu.runtime.device import Device
 from xpu.runtime.discovery import devices
 
@@ -30,24 +36,43 @@ __all__ = [
     "Error",
     "Kernel",
     "Quantized",
+    "add",
     "asarray",
+    "astype",
     "cumsum",
     "dequantize",
     "devices",
+    "divide",
     "dot",
     "dot2add",
     "dot_acc",
+    "exp",
+    "gelu",
     "get_include",
     "jit",
+    "layer_norm",
     "linear",
     "load",
+    "log",
+    "log_softmax",
     "matmul",
+    "multiply",
     "pack",
     "quantize",
     "quantize_dynamic",
     "reference",
+    "rms_norm",
+    "rope",
+    "rope_frequencies",
     "save",
     "search",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sqrt",
+    "sum",
+    "take",
+    "tanh",
     "unpack",
 ]
 

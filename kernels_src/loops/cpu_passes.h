@@ -10,6 +10,7 @@ XPU_FN int64_t used_of(const Row* row) {
 
 #define EACH(j) VECTORISED for (int64_t j = 0; j < used_of(row); j++)
 #define EACH_INSIDE(j) VECTORISED for (int64_t j = 0; j < count_of(0, row); j++)
+#define ROW_ARRAY(name) alignas(64) float name[SPAN]
 
 typedef struct { Bytes start; int64_t step; uint32_t constant; } Fetched;
 
@@ -33,9 +34,10 @@ XPU_FN void read_row(int k, const Row* row, float* v) {
   clear_from(count_of(k, row), row, v);
 }
 
-XPU_FN void write_row(int k, const Row* row, const float* v) {
+#define WRITE_ROW(k, j, value) store_row(k, row, [&](int64_t j) { return value; })
+template <class Value> XPU_FN void store_row(int k, const Row* row, Value value) {
   const Fetched y = fetch(k, row);
-  VECTORISED for (int64_t j = 0; j < count_of(k, row); j++) store(k, y.start + j * y.step, xpu_impl_bits(v[j]));
+  VECTORISED for (int64_t j = 0; j < count_of(k, row); j++) store(k, y.start + j * y.step, xpu_impl_bits(value(j)));
 }
 
 XPU_FN void round_like(int k, const Row* row, float* v) {
@@ -74,7 +76,7 @@ XPU_FN uint32_t round_max_abs(int k, Row* row, const float* v) {
 #define ROW_KERNEL                                                                                \
   KERNEL(Layout layout) {                                                                         \
     const Pointers pointers = POINTERS;                                                           \
-    alignas(64) float v[SPAN];                                                                    \
+    ROW_ARRAY(v);                                                                                 \
     for (uint32_t index = batch_begin(&layout), end = batch_end(&layout); index < end; index++) { \
       Row row = {&layout, locate(&layout, pointers, index), layout.length, 0,                     \
                  HELD ? 1 : cdiv(layout.length, SPAN)};                                           \

@@ -16,6 +16,7 @@ XPU_FN Chunk apply_chunk(const Chunk* inputs) {
 #endif
 
 KERNEL(Layout layout) {
+  if (DEPENDENT) wait_for_previous_grid();
   const Pointers pointers = POINTERS;
   uint32_t whole = layout.size / WIDTH * WIDTH;
   uint32_t first = (xpu_group_id(0) * CHUNKS * GROUP + xpu_local_id(0)) * WIDTH;

@@ -9,6 +9,7 @@
 #define SPAN (CHUNKS * WIDTH)
 #define EACH(j) UNROLLED for (int j = 0; j < SPAN; j++)
 #define EACH_INSIDE EACH
+#define ROW_ARRAY(name) float name[SPAN]
 
 XPU_FN uint32_t column_of(const Row* row, int i) {
   const uint32_t first = team_member() / BAND * BAND * CHUNKS + team_member() % BAND;
@@ -58,7 +59,8 @@ XPU_FN Chunk chunk_of(int k, const float* v, int i) {
   return encode_chunk(k, values);
 }
 
-XPU_FN void write_row(int k, const Row* row, const float* v) {
+#define WRITE_ROW(k, j, value) do { EACH(j) v[j] = value; store_row(k, row, v); } while (0)
+XPU_FN void store_row(int k, const Row* row, const float* v) {
   UNROLLED for (int i = 0; i < CHUNKS; i++) {
     const Chunk chunk = chunk_of(k, v, i);
     if (mode_of(k) == ADJACENT) {
@@ -129,6 +131,6 @@ XPU_FN uint32_t round_max_abs(int k, Row* row, const float* v) {
     const int live = team_row() < layout.size;                                                     \
     Row row = {&layout, locate(&layout, pointers, live ? team_row() : 0), live ? layout.length : 0, \
                0, HELD ? 1 : cdiv(layout.length, TEAM * SPAN), scratch, 0};                        \
-    float v[SPAN];                                                                                 \
+    ROW_ARRAY(v);                                                                                  \
     process(&row, v);                                                                              \
   }

@@ -8,7 +8,8 @@
  * The file for the device gives these, all for the current round:
  *   EACH(j)                       runs over the array
  *   read_row(k, row, v)           fills it from operand k, with zeros past the end of the row
- *   write_row(k, row, v)
+ *   WRITE_ROW(k, j, value)        stores an expression of j. It may use v for that.
+ *   ROW_ARRAY(name)               declares another array
  *   fetch(k, row), value_of(k, &fetched, j), EACH_INSIDE(j)    for an input that needs no array
  *   round_like(k, row, v)         rounds it to the type of operand k
  *   clear_outside(row, v)
@@ -42,6 +43,8 @@ XPU_FN uint32_t length_of(int k, const Row* row) { return k == PADDED ? (row->le
 #else
 #include "loops/gpu_passes.h"
 #endif
+
+XPU_FN void write_row(int k, const Row* row, float* v) { WRITE_ROW(k, j, v[j]); }
 
 #define EACH_ROUND(row) ROLLED for (row->round = 0; row->round < row->rounds; row->round++)
 

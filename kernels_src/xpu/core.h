@@ -1,4 +1,4 @@
-/* All of xpu.h but cache hints and lanes, which would add a fifth to the time that a kernel compiles in. */
+/* All of xpu.h but math, cache hints and lanes, which most kernels would only take longer to compile. */
 
 /* Values of XPU_DOT4. Left undefined, it follows the compiler's own macros. */
 #define XPU_DOT4_SCALAR 1

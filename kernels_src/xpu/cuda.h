@@ -128,6 +128,15 @@ XPU_IMPL_CVT_RNI(xpu_impl_round_i8, "s8")
 XPU_IMPL_CVT_RNI(xpu_impl_round_u8, "u8")
 XPU_IMPL_CVT_RNI(xpu_impl_round_i16, "s16")
 
+/* 1 / x, correctly rounded, for x from 1 to 2^125. These are the instructions that the assembler
+ * makes of rcp.rn, less its branch for other exponents. */
+#define XPU_IMPL_NATIVE_RECIPROCAL 1
+XPU_FN float xpu_impl_reciprocal(float x) {
+  float r;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
+  return __fmaf_rn(r, __fmaf_rn(-x, r, 1.0f), r);
+}
+
 #define XPU_IMPL_NATIVE_FLOAT16 1
 XPU_FN float xpu_impl_widen_f16(uint16_t bits) {
   float x;

@@ -1,4 +1,4 @@
-/* Plain C99 or C++ on the host: enough for the float, conversion and both dot families. */
+/* Plain C99 or C++ on the host: enough for the float, math, conversion and both dot families. */
 #define XPU_IMPL_HOST 1
 #define XPU_IMPL_FLOAT64 0
 

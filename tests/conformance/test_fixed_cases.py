@@ -7,7 +7,9 @@ from xpu.runtime import dispatch
 from xpu.verification import runner
 
 
-@pytest.mark.parametrize("op", [op for op in dispatch.OPS if op not in dispatch.GEMM_OPS])
+@pytest.mark.parametrize(
+    "op", [op for op, row in runner.ROWS.items() if row not in dispatch.GEMM_OPS]
+)
 def test_digests_are_pinned(op, device):
     check_digest(op, device)
 

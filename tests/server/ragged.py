@@ -10,7 +10,7 @@ import numpy as np
 import xpu
 from tests.support import loops
 from tests.support.compare import check_resident
-from xpu.runtime import arena, choice, pool, staging
+from xpu.runtime import arena, choice, dispatch, pool, staging
 from xpu.verification.inputs import integers, moderate, scales
 
 
@@ -40,6 +40,15 @@ def calls():
     corpus = xpu.Quantized(integers((1031, 19), "int8", 15), scales((1031, 1), 16))
     yield "search", {"queries": x[:9, :19].copy(), "corpus": corpus, "k": 3, "metric": "l2"}
     yield "search", {"queries": np.ones(19, "i1"), "corpus": corpus.values, "k": 70}
+    yield "add", {"a": x, "b": x[0].astype("f2")}
+    yield "gelu", {"x": x.astype("f2")}
+    yield "sum", {"x": x}
+    yield "sum", {"x": x, "axis": 0}
+    yield "take", {"table": x, "indices": np.int64([36, -1, 99, -99])}
+    yield "layer_norm", {"x": x, "weight": x[0].copy(), "bias": x[1].copy()}
+    yield "softmax", {"x": moderate((2, 17001), 17)}
+    heads, positions = moderate((2, 3, 5, 6), 18), np.arange(5, dtype="i4")
+    yield "rope", {"x": heads, "positions": positions, "frequencies": scales((3,), 19)}
 
 
 if __name__ == "__main__":
@@ -47,9 +56,12 @@ if __name__ == "__main__":
     pool.GRANULE = arena.GRANULE = 4  # Kernels may read the aligned word that holds a byte.
     staging.CHUNK_BYTES = 1 << 18  # Race detectors keep state for every byte.
     for op, arguments in calls():
-        for variant in choice.named(sys.argv[1])._variants(op).values():
+        for variant in (
+            choice.named(sys.argv[1])._variants(op if op in dispatch.OPS else "layers").values()
+        ):
             check_resident(op, variant, **arguments)
-    x = xpu.asarray(moderate((37, 133), 1), device=sys.argv[1])
-    for result in (loops.total(x), loops.total(x.T), loops.take(x, np.int64([36, -1, 99, -99]))):
-        np.asarray(result)
+    for x in (moderate((37, 133), 1), moderate((5, 200), 2).astype("f2")):
+        x = xpu.asarray(x, device=sys.argv[1])
+        for result in (*loops.feed(x, x[0], x[1], rotate=True), *loops.there_and_back(x)):
+            np.asarray(result)
     print("done")

@@ -18,7 +18,8 @@ from tests.support.calls import OPS
 from tests.support.compare import assert_same
 from xpu.runtime import choice
 from xpu.verification import runner
-from xpu.verification.cases import CASES, Case
+from xpu.verification.case import Case
+from xpu.verification.cases import CASES
 from xpu.verification.inputs import moderate
 
 
@@ -110,7 +111,7 @@ def flushed(name):
     tiny = Case("Python's denormals", {"x": [1e-41, -3e-40, 1e-45], "scale": 2e-41})
     cases = [(op, case) for op in CASES if op != "asarray" for case in CASES[op]()]
     cases.append(("quantize", tiny))
-    expected = [getattr(xpu.reference, op)(**case.arguments) for op, case in cases]
+    expected = [getattr(xpu.reference, case.op or op)(**case.arguments) for op, case in cases]
 
     assert torch.set_flush_denormal(True)
     for (op, case), right in zip(cases, expected, strict=True):

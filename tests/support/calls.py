@@ -10,6 +10,15 @@ def _dot2add(module, x):
     return module.dot2add(halves[:, :2], halves[:, 2:4], x[:, 0])
 
 
+def _floats(module, x):
+    gated = module.multiply(module.silu(module.rms_norm(x, x[0])), module.take(x, -1))
+    return module.sum(module.log_softmax(gated), 0)
+
+
+def _rope(module, x):
+    return module.rope(x[None, None, :, :8], 3, x[0, :4])
+
+
 OPS = {
     "quantize": lambda module, x: module.quantize(x, 0.03, 1),
     "rows": lambda module, x: module.quantize_dynamic(x),
@@ -23,6 +32,8 @@ OPS = {
     "linear": lambda module, x: module.linear(x, module.quantize_dynamic(x), x[:, 0]),
     "search": lambda module, x: module.search(x, module.quantize_dynamic(x), 2, metric="l2"),
     "pack": lambda module, x: module.unpack(module.pack(module.quantize(x[: len(x) & -4].T, 0.1))),
+    "floats": _floats,
+    "rope": _rope,
 }
 
 

@@ -1,21 +1,21 @@
-"""Ops for the loops that no public op uses in full: many operands, a gather and a float sum."""
+"""Ops for planners whose results no public op shows in full."""
 
 from pathlib import Path
 
 import numpy as np
 
-from xpu.core import arguments, arrays
+import xpu
+from xpu.core import arguments
 from xpu.core.integers import round_up
 from xpu.core.symbols import fixed
 from xpu.kernels import rows
-from xpu.kernels.loops import elementwise, sums
+from xpu.kernels.loops import elementwise
 from xpu.kernels.loops.layout import Body
 from xpu.kernels.quantize import quantized_rows
-from xpu.reference import quantize_dynamic, rotation
+from xpu.reference import layer_norm, quantize_dynamic, rms_norm, rotation
 from xpu.reference.floats import float32, rounded
 from xpu.reference.gemm_signatures import Rows
-from xpu.reference.norms import normed
-from xpu.reference.sums import pairwise_sum
+from xpu.reference.layer_signatures import dtype_of
 from xpu.tracing.call import op
 from xpu.tracing.trace import lower, result
 
@@ -34,40 +34,16 @@ def horner(x, a, b, c, d, *, device=None):
     return y
 
 
-def take_reference(table, indices):
-    rows = len(table)
-    return table.astype(table.dtype.newbyteorder("="))[np.clip(indices, -rows, rows - 1), ...]
-
-
-@op(take_reference, rows=("indices",), name="asarray")
-def take(table, indices, *, device=None):
-    table, indices = arrays.read("table", table), arrays.read("indices", indices)
-    rows, bits = result(indices.shape + table.shape[1:], table.dtype), f"uint{8 * table.itemsize}"
-    lower(elementwise.gather, Body("take.c"), rows.retyped(bits), table.retyped(bits), indices)
-    return rows
-
-
-def total_reference(x):
-    return rounded(pairwise_sum(x), "float32")
-
-
-@op(total_reference, rows=("x",), name="dot")
-def total(x, *, device=None):
-    terms = arguments.floats("x", x)
-    lower(sums.pairwise_sum, sums.PLAIN, sum_ := result(terms.shape[:-1], "float32"), terms)
-    return sum_
-
-
 def feed_reference(x, weight=None, bias=None, *, rotate):
     """What a gemm takes of x: after rms_norm if there is a weight, or with a bias, layer_norm."""
     if weight is not None:
-        x = rounded(normed(x, bias is not None, weight, bias, 1e-5), _dtype_of(x))
+        x = rms_norm(x, weight, 1e-5) if bias is None else layer_norm(x, weight, bias)
     q = quantize_dynamic(rotation.rotate(x) if rotate else x)
     return (q.values, q.scale) if weight is None else (q.values, q.scale, x)
 
 
 def _dtype_of(x):
-    return str(x.dtype.name if isinstance(x, np.ndarray) else x.dtype).replace("64", "32")
+    return dtype_of(arguments.floats("x", x) if isinstance(x, np.ndarray) else x)
 
 
 def _plan_feed(builder, codes, scale, x, rotate, norm):
@@ -109,3 +85,6 @@ def there_and_back(x, *, device=None):
     y = result((*x.shape[:-1], round_up(x.shape[-1], 64)), "float32")
     lower(_plan_there_and_back, y, back := result(x.shape, _dtype_of(x)), x)
     return y, back
+
+
+total, take = xpu.sum, xpu.take

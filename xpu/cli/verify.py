@@ -11,14 +11,18 @@ from xpu.cli import options
 from xpu.core.dtypes import CODES
 from xpu.runtime import choice, discovery
 from xpu.runtime.device import NUMPY_DEVICE, Device
-from xpu.verification import runner
+from xpu.verification import runner, sweeps
 from xpu.verification.cases import CASES
 from xpu.verification.runner import Outcome
 
 
 def verify(
     exhaustive: Annotated[
-        bool, typer.Option("--exhaustive", help="Also convert all 2^32 floats to int8 and uint8.")
+        bool,
+        typer.Option(
+            "--exhaustive",
+            help="Also put all 2^32 floats through the 8-bit conversions and the math functions.",
+        ),
     ] = False,
     device: Annotated[
         str | None, typer.Option(metavar="ID", help="Check this device alone.")
@@ -26,7 +30,7 @@ def verify(
 ) -> None:
     """Check that every device gives the reference's bits. Exits with 1 if one does not."""
     devices = discovery.devices() if device is None else [choice.named(device, "--device")]
-    outcomes = _run(devices, exhaustive)
+    outcomes, errors = _run(devices, exhaustive)
 
     console = Console(markup=False, highlight=False, soft_wrap=True)
     for each in devices:
@@ -38,6 +42,8 @@ def verify(
         table.add_row(*row, style=style)
     console.print("", table, "")
 
+    for function, error in errors.items():
+        console.print(f"The largest error of {function} is {error}.")
     failed = [outcome for outcome in outcomes if outcome.fault]
     for outcome in failed:
         console.print(f"{outcome.op} on {outcome.device.id} ({outcome.variant}), {outcome.fault}")
@@ -56,8 +62,8 @@ def verify(
         console.print("Every result matches the reference, bit for bit.")
 
 
-def _run(devices: list[Device], exhaustive: bool) -> list[Outcome]:
-    outcomes = []
+def _run(devices: list[Device], exhaustive: bool) -> tuple[list[Outcome], dict[str, str]]:
+    outcomes, errors = [], {}
     with options.progress() as progress:
         for op, cases in CASES.items():
             task = progress.add_task(op, total=len(list(cases())))
@@ -68,4 +74,9 @@ def _run(devices: list[Device], exhaustive: bool) -> list[Outcome]:
             real = [each for each in devices if each != NUMPY_DEVICE] or devices
             batches = range(runner.FLOAT_BATCHES)
             outcomes += runner.check_floats(batches, real, partial(progress.advance, task))
-    return outcomes
+            # NumPy would take hours over these.
+            driven = [each for each in devices if each != NUMPY_DEVICE]
+            for name in progress.track(sweeps.BOUNDS, description="math") if driven else ():
+                swept, errors[name] = sweeps.check(name, driven)
+                outcomes += swept
+    return outcomes, errors

@@ -84,4 +84,6 @@ def by_value(builder: Builder, view: View) -> View:
 
 def _word(bits: int, dtype: str) -> int:
     element = np.array(bits, f"u{dtypes.SIZES[dtype]}").view(dtypes.to_numpy(dtype))
+    if dtype == "int64":  # Kernels read it as the nearest int32.
+        element = element.clip(-(2**31), 2**31 - 1)
     return dtypes.to_word(element[()])

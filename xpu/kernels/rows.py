@@ -1,4 +1,4 @@
-"""Norms and the rotation. One kernel does them alone, together, or on the way to int8 codes."""
+"""Softmax, norms and the rotation. One kernel does the last two, and int8 codes of their result."""
 
 from typing import NamedTuple
 
@@ -22,6 +22,10 @@ class Norm(NamedTuple):
     bias: View | None
     eps: View  # a float32 constant
     result: View | None = None  # where the normed rows go, if they are wanted for themselves
+
+
+def softmax(builder: Builder, y: View, x: View, logarithm: bool) -> None:
+    row_passes(builder, Body("softmax.c", {"LOGARITHM": int(logarithm)}, dependent=True), [y, x])
 
 
 def normalize(builder: Builder, x: View, norm: Norm) -> None:

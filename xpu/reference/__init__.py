@@ -3,23 +3,59 @@
 The functions take the arguments of the ops of the same name, without `device` and `out`.
 """
 
+from xpu.reference.arithmetic import (
+    add,
+    astype,
+    divide,
+    exp,
+    gelu,
+    log,
+    multiply,
+    sigmoid,
+    silu,
+    sqrt,
+    sum,
+    take,
+    tanh,
+)
 from xpu.reference.dots import dot, dot2add, dot_acc, pack, unpack
 from xpu.reference.gemm import linear, matmul
 from xpu.reference.quantization import dequantize, quantize, quantize_dynamic
+from xpu.reference.rotary import rope, rope_frequencies
+from xpu.reference.rows import layer_norm, log_softmax, rms_norm, softmax
 from xpu.reference.scans import cumsum
 from xpu.reference.searching import search
 
 __all__ = [
+    "add",
+    "astype",
     "cumsum",
     "dequantize",
+    "divide",
     "dot",
     "dot2add",
     "dot_acc",
+    "exp",
+    "gelu",
+    "layer_norm",
     "linear",
+    "log",
+    "log_softmax",
     "matmul",
+    "multiply",
     "pack",
     "quantize",
     "quantize_dynamic",
+    "rms_norm",
+    "rope",
+    "rope_frequencies",
     "search",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sqrt",
+    "sum",
+    "take",
+    "tanh",
     "unpack",
 ]

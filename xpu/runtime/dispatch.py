@@ -39,7 +39,17 @@ FEATURES = VECTOR_UNITS.union(
     {"simd", "portable", "zerocopy", "fp64"}, *(row.features for row in ARCHITECTURES)
 )
 
-FLOAT_OPS = ("quantize", "dequantize", "quantize_dynamic", "dot", "dot2add", "cumsum", "linear")
+# "layers" is one row for the float ops, from add to the norms, softmax and rope.
+FLOAT_OPS = (
+    "quantize",
+    "dequantize",
+    "quantize_dynamic",
+    "dot",
+    "dot2add",
+    "cumsum",
+    "layers",
+    "linear",
+)
 OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray", "matmul", "search")
 GEMM_OPS = ("matmul", "linear", "search")
 _CVT_OPS = tuple(op for op in FLOAT_OPS if op not in GEMM_OPS)

@@ -2,19 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xpu.core.dtypes import CODES, FLOATS, WORDS
 from xpu.core.quantized import Quantized
+from xpu.verification import layer_cases
+from xpu.verification.case import Case
 from xpu.verification.inputs import extremes, floats, groups, integers, moderate, noise, scales
-
-
-class Case(NamedTuple):
-    label: str
-    arguments: dict[str, Any]
-    resident: tuple[str, ...] = ()  # arguments that go to the device first, as xpu.Arrays
 
 
 def _case(label: str, **arguments: Any) -> Case:
@@ -173,4 +169,8 @@ CASES: dict[str, Callable[[], Iterator[Case]]] = {
     "matmul": _matmul,
     "linear": _linear,
     "search": _search,
+    **layer_cases.CASES,
 }
+
+# Each group's row in the dispatch table.
+ROWS = {group: "layers" if group in layer_cases.CASES else group for group in CASES}

@@ -12,7 +12,8 @@ import numpy as np
 import xpu
 from xpu.core.dtypes import CODES
 from xpu.runtime.device import Device
-from xpu.verification.cases import CASES, Case
+from xpu.verification.case import Case
+from xpu.verification.cases import CASES, ROWS
 from xpu.verification.comparison import difference, digest
 
 ALL_FLOATS = "all floats"
@@ -48,13 +49,15 @@ def run(op: str, case: Case, device: Device) -> Any:
     arguments = dict(case.arguments)
     for name in case.resident:
         arguments[name] = xpu.asarray(arguments[name], device=device)
-    return getattr(xpu, op)(**arguments, device=device)
+    return getattr(xpu, case.op or op)(**arguments, device=device)
 
 
 def attempt(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
     # asarray has no arithmetic: what goes to a device must come back.
     expected = (
-        case.arguments["x"] if op == "asarray" else getattr(xpu.reference, op)(**case.arguments)
+        case.arguments["x"]
+        if op == "asarray"
+        else getattr(xpu.reference, case.op or op)(**case.arguments)
     )
     right = digest(expected), None
 
@@ -81,7 +84,7 @@ def _score(
 
 def check(op: str, devices: Iterable[Device], advance: Callable[[], None]) -> list[Outcome]:
     """Run an op's fixed cases, and call `advance` after each."""
-    outcomes = _outcomes(op, op, devices)
+    outcomes = _outcomes(op, ROWS[op], devices)
     return _score(outcomes, map(partial(attempt, op, outcomes), CASES[op]()), advance)
 
 

@@ -44,6 +44,11 @@ def map_tuples(builder: Builder, body: Body, operands: Operands, runs: list[View
     _launch(builder, body.given(PACKED=int(packed)), Loop.ROWS, operands, modes, _CACHE_LINE)
 
 
+def map_columns(builder: Builder, body: Body, operands: Operands) -> None:
+    modes = [mode_along(view, -2) for view in operands]
+    _launch(builder, body, Loop.COLUMNS, operands, modes, _CACHE_LINE)
+
+
 def fold_rows(builder: Builder, body: Body, operands: Operands) -> None:
     modes = stepped_modes(operands)
     modes[1:3] = map(mode_along, operands[1:3])

@@ -52,7 +52,7 @@ def copy(builder: Builder, target: View, source: View) -> None:
         builder.copy(host, there, uploads=uploads)
         return
     if target.itemsize == 8:  # Kernels move 32 bits at most, so these go as pairs.
-        target, source = map(_as_word_pairs, (target, source))
+        target, source = map(as_word_pairs, (target, source))
     bits = f"uint{8 * target.itemsize}"
     elementwise(builder, _COPY, target.retyped(bits), source.unbroadcast().retyped(bits))
 
@@ -65,7 +65,7 @@ def _is_dense(view: View) -> bool:
     return view.constant is None and view.permuted(view.axis_order()).is_contiguous
 
 
-def _as_word_pairs(view: View) -> View:
+def as_word_pairs(view: View) -> View:
     low_word_first = view.relaid(view.shape, view.strides, 4 if view.swapped else 0)
     return low_word_first.retyped("uint32").with_axis(view.ndim, 2, -4 if view.swapped else 4)
 

@@ -122,6 +122,18 @@ def map_tuples(builder: Builder, body: Body, operands: Operands, runs: list[View
     _launch(builder, body, Loop.ROWS, operands, modes, tiling, per_group=each)
 
 
+def map_columns(builder: Builder, body: Body, operands: Operands) -> None:
+    tops = [view.permuted(range(view.ndim - 1)) for view in operands]
+    for width in (_width(operands[1]), 1):
+        modes = [
+            _mode(top, width, view.strides[-1]) for top, view in zip(tops, operands, strict=True)
+        ]
+        if tops[0].shape[-1] % width == 0 and all(mode in _WHOLE for mode in modes[:4]):
+            break
+    tiling = Tiling(width, 1, _group(builder, 128))
+    _launch(builder, body, Loop.COLUMNS, operands, modes, tiling, per_group=tiling.group * width)
+
+
 def fold_rows(builder: Builder, body: Body, operands: Operands) -> None:
     length, group, width = operands[0].shape[-1], _group(builder, 256), _width(operands[1])
     if length % width and length < 8 * width:

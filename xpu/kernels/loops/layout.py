@@ -132,6 +132,7 @@ def launch(
     shape, pointers = operands[0].shape, list(operands)
     rank, length = len(shape) - (loop != Loop.MAP), shape[-1]
     defines = {**body.defines, "LOOP": loop, "RANK": capacity, "GATHERS": int(bool(body.table))}
+    defines["DEPENDENT"] = int(body.dependent)
     for k, (view, mode) in enumerate(zip(operands, modes, strict=True)):
         defines[f"TYPE{k}"] = "WORD" if mode == Mode.CONSTANT else type_name(view)
         defines[f"MODE{k}"] = mode

@@ -20,6 +20,9 @@ class Schedule(Protocol):
     ) -> None:
         """A result for each short last axis. It is fastest if each of `runs` has no gaps."""
 
+    def map_columns(self, builder: Builder, body: Body, operands: Operands) -> None:
+        """A thread takes all of a short last axis. Operands 0 to 3 are the large ones."""
+
     def fold_rows(self, builder: Builder, body: Body, operands: Operands) -> None: ...
 
     def fold_columns(self, builder: Builder, body: Body, operands: Operands) -> None: ...

@@ -1,0 +1,21 @@
+/* The activations of xpu/reference/elementary.py. A NaN that they give has yet to be made quiet. */
+#include "xpu/math.h"
+
+/* x * sigmoid(z), where z falls with x, so that the product is 0 long before x is -256. */
+XPU_FN float gated(float x, float z) {
+  const float t = xpu_impl_exp_of_negative(-xpu_abs_f32(z));
+  return xpu_impl_at_least(x, -256.0f) * (z < 0.0f ? t : 1.0f) * xpu_impl_reciprocal(1.0f + t);
+}
+
+XPU_FN float tanh_f32(float x) { return xpu_impl_tanh(x); }
+XPU_FN float sigmoid_f32(float x) { return gated(1.0f, x); }
+XPU_FN float silu_f32(float x) { return gated(x, x); }
+XPU_FN float gelu_tanh_f32(float x) { return gated(x, x * xpu_impl_fma(x * x, 0.071354814f, 1.5957692f)); }
+
+/* max(x, 0) - |x| * Phi(-|x|), where a polynomial gives log2(Phi(-|x|)) */
+XPU_FN float gelu_f32(float x) {
+  const float a = xpu_impl_at_most(xpu_abs_f32(x), 16.0f);
+  const float p = XPU_IMPL_DEGREE6(a, -1.0116578e-06f, 4.4174998e-05f, -0.0007985092f, 0.00806327f,
+                                   -0.05325429f, -0.45896626f, -1.1511225f);
+  return xpu_impl_fma(-a, xpu_impl_exp2_of_negative(xpu_impl_fma(p, a, -1.0f)), x < 0.0f ? -0.0f : x);
+}

@@ -1,0 +1,78 @@
+/* Turns each pair of an element of x's first half and one of its second by position * frequency.
+ * The last axis is HEADS heads, which share the sine and the cosine. */
+#include "loops/loop.h"
+#include "xpu/math.h"
+
+enum { Y_FIRST, X_FIRST, X_SECOND, Y_SECOND, POSITION, FREQUENCY };
+
+typedef struct { float cosine, sine; } Turn;
+
+XPU_FN Turn turn_of(uint32_t position, uint32_t frequency) {
+  const float angle = (float)(int32_t)position * xpu_impl_float(frequency);
+  const Turn turn = {xpu_impl_cos(angle), xpu_impl_sin(angle)};
+  return turn;
+}
+
+XPU_FN void turn_pair(Turn turn, uint32_t* first, uint32_t* second) {
+  const float a = xpu_impl_float(*first), b = xpu_impl_float(*second);
+  *first = xpu_impl_bits(a * turn.cosine - b * turn.sine);
+  *second = xpu_impl_bits(b * turn.cosine + a * turn.sine);
+}
+
+#if CPU
+
+KERNEL(Layout layout) {
+  const Pointers pointers = POINTERS;
+  for (uint32_t index = batch_begin(&layout), end = batch_end(&layout); index < end;) {
+    const Place place = locate(&layout, pointers, index);
+    const int64_t run = min_u32(end - index, layout.axes[0].extent - place.column);
+    VECTORISED for (int64_t j = 0; j < run; j++) {
+      const Turn turn = turn_of(value_across(POSITION, &layout, place, j), value_across(FREQUENCY, &layout, place, j));
+      UNROLLED for (int head = 0; head < HEADS; head++) {
+        const auto offset = [&](int k) { return head * layout.step[k] + j * stride_of(k, layout.axes[0].stride[k]); };
+        uint32_t first = value_at(X_FIRST, &layout, place, offset(X_FIRST));
+        uint32_t second = value_at(X_SECOND, &layout, place, offset(X_SECOND));
+        turn_pair(turn, &first, &second);
+        store(Y_FIRST, place.address[Y_FIRST] + offset(Y_FIRST), first);
+        store(Y_SECOND, place.address[Y_SECOND] + offset(Y_SECOND), second);
+      }
+    }
+    index += run;
+  }
+}
+
+#else
+
+XPU_FN void store_half(int k, const Layout* layout, Place place, int head, const uint32_t* values) {
+  const Chunk chunk = encode_chunk(k, values);
+  store_aligned(k, place.address[k] + head * layout->step[k], &chunk);
+}
+
+KERNEL(Layout layout) {
+  wait_for_previous_grid();
+  const Pointers pointers = POINTERS;
+  const uint32_t index = (xpu_group_id(0) * GROUP + xpu_local_id(0)) * WIDTH;
+  if (index >= layout.size) return;
+  const Place place = locate(&layout, pointers, index);
+  const Chunk positions = load_chunk(POSITION, &layout, pointers, place, 0);
+  const Chunk frequencies = load_chunk(FREQUENCY, &layout, pointers, place, 0);
+  Chunk firsts[HEADS], seconds[HEADS];
+  UNROLLED for (int head = 0; head < HEADS; head++) {
+    firsts[head] = load_chunk(X_FIRST, &layout, pointers, place, head * layout.step[X_FIRST]);
+    seconds[head] = load_chunk(X_SECOND, &layout, pointers, place, head * layout.step[X_SECOND]);
+  }
+  Turn turns[WIDTH];
+  UNROLLED for (int j = 0; j < WIDTH; j++)
+    turns[j] = turn_of(value_in(POSITION, &positions, j), value_in(FREQUENCY, &frequencies, j));
+  UNROLLED for (int head = 0; head < HEADS; head++) {
+    uint32_t first[WIDTH], second[WIDTH];
+    UNROLLED for (int j = 0; j < WIDTH; j++) {
+      first[j] = value_in(X_FIRST, &firsts[head], j), second[j] = value_in(X_SECOND, &seconds[head], j);
+      turn_pair(turns[j], &first[j], &second[j]);
+    }
+    store_half(Y_FIRST, &layout, place, head, first);
+    store_half(Y_SECOND, &layout, place, head, second);
+  }
+}
+
+#endif

@@ -1,0 +1,34 @@
+/* y = softmax(x) along each row, or with LOGARITHM, log_softmax(x) */
+#include "loops/passes.h"
+#include "xpu/math.h"
+
+XPU_FN void process(Row* row, float* v) {
+  if (HELD) read_row(1, row, v);
+  float most = -0x1.fffffep127f; /* So a row of -inf has the terms 0, and not NaN. */
+  EACH_ROUND(row) {
+    if (!HELD) read_row(1, row, v);
+    most = xpu_impl_max(most, round_max(row, v));
+  }
+
+  Sum sum = {{0.0f}};
+  EACH_ROUND(row) {
+    if (!HELD) read_row(1, row, v);
+#if LOGARITHM
+    ROW_ARRAY(terms);
+#else
+    float* terms = v;
+#endif
+    EACH(j) terms[j] = xpu_impl_exp_of_negative(v[j] - most);
+    add_round(&sum, row, terms, 0);
+  }
+
+  const float total = xpu_impl_at_least(total_of(&sum, row), 1.0f);
+  const float logarithm = xpu_impl_log(total), reciprocal = xpu_impl_reciprocal(total);
+  EACH_ROUND(row) {
+    if (!HELD) read_row(1, row, v);
+    if (LOGARITHM) WRITE_ROW(0, j, v[j] - most - logarithm);
+    else WRITE_ROW(0, j, (HELD ? v[j] : xpu_impl_exp_of_negative(v[j] - most)) * reciprocal);
+  }
+}
+
+ROW_KERNEL

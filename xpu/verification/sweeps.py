@@ -1,0 +1,130 @@
+"""Every float32 through each elementary function, reduced on the device."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpu.core import arrays
+from xpu.core.dtypes import Values
+from xpu.kernels.loops import folds
+from xpu.kernels.loops.layout import Body, broadcast
+from xpu.reference import elementary
+from xpu.reference.floats import rounded
+from xpu.runtime.device import Device
+from xpu.tracing.call import op
+from xpu.tracing.trace import lower, result
+from xpu.verification.runner import Outcome
+
+RUN = folds.LONGEST_ROW  # consecutive floats, which share a checksum
+RUNS = (1 << 32) // RUN
+_CHECKED_RUNS = 256  # The reference would take an hour for each function.
+
+
+class Bound(NamedTuple):
+    error: float
+    in_ulps: bool  # Else it is absolute, or relative for a result past 1.
+    exact: Callable[[Values], Any]  # in float64
+
+
+def _erf(x: Values) -> Any:
+    return np.vectorize(math.erf, otypes=[float])(x)
+
+
+def _sine(function: Callable[[Values], Any]) -> Bound:
+    return Bound(
+        2e-7, False, lambda x: np.where(abs(x) > elementary.LARGEST_ANGLE, np.nan, function(x))
+    )
+
+
+def _gated(gate: Callable[[Values], Any]) -> Bound:
+    return Bound(1e-6, False, lambda x: np.where(x == -np.inf, 0, x * gate(x)))
+
+
+def _sigmoid(x: Values) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+BOUNDS = {
+    "exp": Bound(2, True, np.exp),
+    "exp2": Bound(2, True, np.exp2),
+    "log": Bound(2, True, np.log),
+    "tanh": Bound(2, True, np.tanh),
+    "erf": Bound(2, True, _erf),
+    "sin": _sine(np.sin),
+    "cos": _sine(np.cos),
+    "sigmoid": Bound(1e-6, False, _sigmoid),
+    "silu": _gated(_sigmoid),
+    "gelu": _gated(lambda x: (1 + _erf(x / math.sqrt(2))) / 2),
+    "gelu_tanh": _gated(lambda x: _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
+}
+_ACTIVATIONS = ("sigmoid", "silu", "gelu", "gelu_tanh")  # The others are the header's.
+
+
+@np.errstate(all="ignore")
+def expected(function: str, starts: Values, offsets: Values, errors: bool) -> Values:
+    bits = starts[:, None] + offsets
+    x = bits.view(np.float32)
+    y = rounded(elementary.evaluate(function, x), "float32")
+    if not errors:
+        words = y.view(np.uint32)
+        return np.asarray(((words ^ words >> 16) * (2 * bits + 1)).sum(1, dtype=np.uint32))
+    _, in_ulps, exactly = BOUNDS[function]
+    got, exact = (
+        np.clip(v, -(2.0**128), 2.0**128) for v in (y.astype(float), exactly(x.astype(float)))
+    )
+    ulp = np.ldexp(2.0**-24, np.frexp(np.maximum(abs(exact), 2.0**-126))[1])
+    error = abs(got - exact) / (ulp if in_ulps else np.maximum(abs(exact), 1))
+    return np.asarray(np.where(np.isnan(got) & np.isnan(exact), 0, error).max(1), np.float32)
+
+
+@op(expected, rows=("starts",), name="layers")
+def sweep(function: str, starts: Any, offsets: Any, errors: bool, *, device: Device) -> Any:
+    """For each start: a checksum, or the largest error, over the bits `start + offsets`."""
+    starts, offsets = arrays.read("starts", starts), arrays.read("offsets", offsets)
+    totals = result(starts.shape, "float32" if errors else "uint32")
+    prefix = "" if function in _ACTIVATIONS else "xpu_"
+    body = Body("sweep.c", {"FUNCTION": f"{prefix}{function}_f32"})
+    if errors:
+        body = body.given(EXACT=f"{function}_f64", IN_ULPS=int(BOUNDS[function].in_ulps))
+    shape = (*starts.shape, *offsets.shape)
+    lower(
+        folds.fold_whole, body, broadcast(shape, totals.with_axis(1), starts.with_axis(1), offsets)
+    )
+    return totals
+
+
+def check(function: str, devices: Iterable[Device], every: int = 1) -> tuple[list[Outcome], str]:
+    """Sweep one run in `every` on each device's best variant. The text gives the largest error.
+
+    Each device must agree with the first on all runs, and with the reference on a sample.
+    """
+    starts, offsets = (
+        np.arange(0, RUNS, every, dtype=np.uint32) * RUN,
+        np.arange(RUN, dtype=np.uint32),
+    )
+    sample = slice(None, None, RUNS // _CHECKED_RUNS + 1)
+    right = expected(function, starts[sample], offsets, False)
+    best = [each for device in devices for each in [*device._variants("layers").items()][:1]]
+    outcomes, first = [Outcome(f"all {function}", *each) for each in best], None
+    for outcome in outcomes:
+        sums = sweep(function, starts, offsets, False, device=outcome.device)
+        first = sums if first is None else first
+        wrong = [*starts[sample][sums[sample] != right], *starts[sums != first]]
+        outcome.add(
+            (
+                sums.tobytes(),
+                f"differs among the {RUN} floats from {wrong[0]:#010x}" if wrong else None,
+            )
+        )
+
+    measuring = next((each for each in outcomes if "fp64" in each.device.features), None)
+    if measuring is None:
+        return outcomes, "not measured, since no device has float64"
+    bound, in_ulps, _ = BOUNDS[function]
+    error = sweep(function, starts, offsets, True, device=measuring.device).max()
+    text = f"{error:.3g}{' ulp' * in_ulps}"
+    if not error <= bound:
+        measuring.fault = measuring.fault or f"the error of {text} is past the bound of {bound}"
+    return outcomes, text
