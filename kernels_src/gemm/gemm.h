@@ -24,7 +24,7 @@
 #include "gemm/sort_keys.h"
 #include "ops/lengths.h"
 
-enum { OUT, A, B, A_FIRST, A_SECOND, B_FIRST, B_SECOND, SPARE };
+enum { OUT, A, B, A_FIRST, A_SECOND, B_FIRST, B_SECOND, OTHER, SPARE = VIEWS };
 enum { OUT_SIZE = TYPE0 == FLOAT16 || TYPE0 == BFLOAT16 ? 2 : 4 };
 enum { UNUSED = -1, CONSTANT = -2 }; /* types of terms that have no memory */
 
@@ -86,8 +86,13 @@ XPU_FN uint32_t score(const Gemm* p, uint32_t sum, Terms a, Terms b) {
   return xpu_impl_bits(y);
 }
 
+#include "gemm/tail.h"
+
+XPU_FN void store_with(const Gemm* p, uint32_t batch, uint32_t row, uint32_t column, uint32_t value, uint32_t other) {
+  write_element(TYPE0, address(p, OUT, batch, row, column), encoded(TYPE0, through_tail(rounded(value), other)));
+}
 XPU_FN void store(const Gemm* p, uint32_t batch, uint32_t row, uint32_t column, uint32_t value) {
-  write_element(TYPE0, address(p, OUT, batch, row, column), encoded(TYPE0, value));
+  store_with(p, batch, row, column, value, other_at(p, batch, row, column));
 }
 
 XPU_FN uint32_t columns_to_visit(const Params* params) {

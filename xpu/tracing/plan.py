@@ -21,7 +21,7 @@ from xpu.runtime import choice
 from xpu.runtime.device import Device
 from xpu.runtime.executor import Executor, GraphExecutor, Ordering, allocate
 from xpu.runtime.program import Builder, Layout, Program, Run
-from xpu.tracing import on_numpy
+from xpu.tracing import fusion, on_numpy
 from xpu.tracing.trace import Trace, Traced, mapped, parts_of
 
 _SHORTEST_GRAPH = 4  # commands; fewer are launched as quickly one by one
@@ -135,6 +135,9 @@ def _lowered(trace: Trace, device: Device, results: set[Buffer]) -> Builder:
     for buffer, (view, _) in trace.made.items():
         if buffer not in results:
             builder.adopt(view)
+    if device._context is not None and len(trace.nodes) > 1:
+        fusion.lower(builder, trace.nodes, trace.made.keys() - results)
+        return builder
     for node in trace.nodes:
         builder.begin(node.op.name)
         if device._context is not None:

@@ -37,6 +37,18 @@ XPU_FN void measure_panel(Panel* panel, const Sums* squares) {
 XPU_FN void prefetch_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row) {
   Bytes to = address(p, OUT, batch, row, panel->column / RUN);
   UNROLLED for (int i = 0; RUN == 1 && i < PANEL * element_size(TYPE0); i += 64) prefetch_l2(to + i);
+  UNROLLED for (int i = 0; COMBINES && i < PANEL * element_size(TYPE7); i += 64) prefetch_l2(address(p, OTHER, batch, row, panel->column) + i);
+}
+
+XPU_FN void apply_tail(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row, Sums* sums) {
+  uint32_t others[PANEL] = {};
+  if (COMBINES && panel->inside == PANEL && p->params->of[VIEWS - 1].n == element_size(TYPE7)) {
+    Bytes from = address(p, OTHER, batch, row, panel->column);
+    VECTORISED for (int j = 0; j < PANEL; j++) others[j] = decoded(TYPE7, read_element(TYPE7, from + j * element_size(TYPE7)));
+  } else {
+    for (uint32_t j = 0; COMBINES && j < panel->inside; j++) others[j] = other_at(p, batch, row, panel->column + j);
+  }
+  VECTORISED for (int j = 0; j < PANEL; j++) sums->at[j] = through_tail(rounded(sums->at[j]), others[j]);
 }
 
 XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row, Sums* sums) {
@@ -45,6 +57,7 @@ XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32
     Terms of_column = {TYPE5 == UNUSED ? 0 : panel->first[j], TYPE6 == UNUSED && !MEASURES ? 0 : panel->second[j]};
     sums->at[j] = score(p, sums->at[j], of_row, of_column);
   }
+  if (HAS_TAIL) apply_tail(p, panel, batch, row, sums);
   for (uint32_t j = panel->inside; (RUN > 1 || GATHERED) && j < PANEL; j++) sums->at[j] = WORST_SCORE;
 
   const uint32_t count = GATHERED ? PANEL : panel->inside;
@@ -57,6 +70,6 @@ XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32
     VECTORISED for (int j = 0; j < PANEL; j++)
       write_element(TYPE0, to + j * element_size(TYPE0), encoded(TYPE0, sums->at[j]));
   } else {
-    for (uint32_t j = 0; j < count; j++) store(p, batch, row, panel->column + j, sums->at[j]);
+    for (uint32_t j = 0; j < count; j++) write_element(TYPE0, to + j * p->params->of[OUT].n, encoded(TYPE0, sums->at[j]));
   }
 }

@@ -119,6 +119,7 @@ XPU_FN void consume(Shared& shared, const Gemm& p, uint32_t consumer) {
     Terms lower = row_terms(&p, corner.batch, corner.row + lane / 4 + 8);
     Terms near = column_terms(&p, corner.batch, corner.column + self);
     Terms far = column_terms(&p, corner.batch, corner.column + self + 128);
+    prefetch_others(&p, corner);
 
     uint32_t squares[2] = {};
     multiply(sums, squares, shared, ring, consumer, params.k);

@@ -9,13 +9,14 @@ KERNEL(const Sizes sizes) {
   if (column >= sizes.columns || block >= sizes.blocks) return;
   const Nibbles from = nibbles_at(POINTER(1), column, sizes.blocks);
   Bytes words = from.words + (uint64_t)block * BLOCK_PITCH + index % 2 * 2 * WORD_PITCH;
-  const Words4 a = *(XPU_GLOBAL const Words4*)words, b = *(XPU_GLOBAL const Words4*)(words + WORD_PITCH);
-  const Words2 pairs = *(XPU_GLOBAL const Words2*)(from.grids + (uint64_t)block * GRID_PITCH);
-  const uint32_t first[4] = {a.x, a.y, a.z, a.w}, second[4] = {b.x, b.y, b.z, b.w};
-  const uint32_t grids[4] = {pairs.x, pairs.x >> 16, pairs.y, pairs.y >> 16};
+  Words4 both[2], codes[4];
+  UNROLLED for (int j = 0; j < 2; j++) {
+    const Words4 chunk = *(XPU_GLOBAL const Words4*)(words + j * WORD_PITCH);
+    both[j].x = chunk.x, both[j].y = chunk.y, both[j].z = chunk.z, both[j].w = chunk.w;
+  }
+  expand_chunks(codes, both, *(XPU_GLOBAL const Words2*)(from.grids + (uint64_t)block * GRID_PITCH));
   UNROLLED for (int i = 0; i < 4; i++) {
-    const Words4 chunk = {codes_of(first[i], 0, grids[i]), codes_of(first[i], 1, grids[i]),
-                          codes_of(second[i], 0, grids[i]), codes_of(second[i], 1, grids[i])};
+    const Words4 chunk = {codes[i].x, codes[i].y, codes[i].z, codes[i].w};
     *(XPU_GLOBAL Words4*)(POINTER(0) + ((uint64_t)(column + i) * sizes.blocks + block) * BLOCK + index % 2 * 16) = chunk;
   }
 }

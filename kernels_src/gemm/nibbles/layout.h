@@ -22,3 +22,14 @@ XPU_FN uint32_t codes_of(uint32_t word, int is_high, uint32_t grid) {
   const uint32_t step = grid & 0xFFu, bases = (grid >> 8 & 0xFFu ^ 0x80u) * 0x01010101u;
   return ((word >> 4 * is_high & LOW_NIBBLES) * step + bases) ^ 0x80808080u;
 }
+
+/* Half a block of four neighbouring columns, from two words and the grid of each. */
+XPU_FN void expand_chunks(Words4* codes, const Words4* words, Words2 pairs) {
+  const uint32_t first[4] = {words[0].x, words[0].y, words[0].z, words[0].w};
+  const uint32_t second[4] = {words[1].x, words[1].y, words[1].z, words[1].w};
+  const uint32_t grids[4] = {pairs.x, pairs.x >> 16, pairs.y, pairs.y >> 16};
+  UNROLLED for (int i = 0; i < 4; i++) {
+    codes[i].x = codes_of(first[i], 0, grids[i]), codes[i].y = codes_of(first[i], 1, grids[i]);
+    codes[i].z = codes_of(second[i], 0, grids[i]), codes[i].w = codes_of(second[i], 1, grids[i]);
+  }
+}

@@ -40,11 +40,17 @@ XPU_FN void store_results(const Gemm* p, Spot corner, Spot inner, const Sums* su
     if (corner.row + down >= p->params->m) continue;
     const Terms of_row = terms_at(ending->rows + down);
     Bytes to = address(p, OUT, corner.batch, corner.row + down, corner.column + left);
+    uint32_t others[BLOCKS_N * HELD_N]; /* No load could start before an earlier store. */
+    UNROLLED for (int k = 0; k < BLOCKS_N * HELD_N; k++) {
+      const int across = k / HELD_N * 16 + k % HELD_N;
+      others[k] = across < columns ? other_at(p, corner.batch, corner.row + down, corner.column + left + across) : 0;
+    }
     UNROLLED for (int k = 0; k < BLOCKS_N * HELD_N; k += STORED) {
       const int j = k / HELD_N, across = 16 * j + k % HELD_N;
       uint32_t scores[4];
       UNROLLED for (int e = 0; e < STORED; e++)
         scores[e] = score(p, sum_at(sums, i / HELD_M, i % HELD_M, j, k % HELD_N + e), of_row, terms_at(ending->columns + left + across + e));
+      UNROLLED for (int e = 0; e < STORED; e++) scores[e] = through_tail(rounded(scores[e]), others[k + e]);
       if (across < columns) store_neighbours(to + across * step, scores);
     }
   }

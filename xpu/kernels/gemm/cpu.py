@@ -16,6 +16,7 @@ _PANEL = 64
 _PACKED_BYTES = 512 << 10  # for each thread: half of a small L2
 _TILE_M = 6
 _SMALLEST_TASK = 1 << 22  # multiply-adds; fewer are not worth waking a core for
+_SMALLEST_STREAM = 32 << 10  # codes
 _TASKS_PER_CORE = 8
 
 RUNS: tuple[int, ...] = (_PANEL,)
@@ -41,6 +42,8 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         problem.launch(builder, "cpu/gemv.c", gemm, {}, apply(_clamped, worth, most), 1)
         return
 
+    if gemm.packed:  # A model's weights come from memory, which one core reads slowly.
+        worth = apply(max, worth, n * k // _SMALLEST_STREAM)
     line_bytes, in_place = round_up(k, 64), _is_read_in_place(builder, gemm)
     fitting = min(_PACKED_BYTES // line_bytes, batches * n // (2 * threads)) // _PANEL
     panels = 4 if fitting >= 4 else 2 if fitting >= 2 else 1

@@ -9,7 +9,7 @@ from xpu.backends.base import TensorMap
 from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
 from xpu.kernels.gemm import problem, tiled
-from xpu.kernels.gemm.problem import A, B, Gemm, N
+from xpu.kernels.gemm.problem import OTHER, OUT, A, B, Gemm, N
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
 from xpu.kernels.gemm.repack import repacked as repacked
 from xpu.kernels.gemm.tiled import top_k_kernel as top_k_kernel
@@ -116,7 +116,8 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STAGES": stages,
         "SHARED_BYTES": shared,
         "ADJACENT": int(out.strides[N] == out.itemsize),
-        "ALIGNED": int(gemm.has_aligned_rows),
+        "ALIGNED": int(gemm.has_aligned_rows()),
+        "OTHER_ALIGNED": int(_has_aligned_other(gemm)),
     }
     maps = _tensor_map(gemm, A, tile.m), _tensor_map(gemm, B, tile.n // tile.cluster)
     groups = apply(min, tile.number_in(batches, m, n), units // tile.cluster * tile.cluster)
@@ -124,6 +125,12 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     problem.launch(
         builder, file, gemm, defines, groups, block, tensor_maps=maps, shared=shared, dependent=True
     )
+
+
+def _has_aligned_other(gemm: Gemm) -> bool:
+    """Whether its chunks are like those of the result."""
+    has_dtype = len(gemm.views) > OTHER and gemm.views[OTHER].dtype == gemm.views[OUT].dtype
+    return has_dtype and gemm.has_aligned_rows() and gemm.has_aligned_rows(OTHER)
 
 
 def _tensor_map(gemm: Gemm, k: int, lines: int) -> TensorMap:

@@ -9,7 +9,7 @@ from xpu.core.view import View
 from xpu.core.weight import BLOCK, STRIP
 from xpu.kernels.gemm import problem
 from xpu.kernels.gemm.problem import GEMV_ROWS, Gemm
-from xpu.kernels.gemm.tiled import tile_count
+from xpu.kernels.gemm.tiled import TURING_BYTES, tile_count
 from xpu.kernels.placement import staged
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
@@ -28,8 +28,11 @@ class Tile(NamedTuple):
     m: int
     strips: int
     waves: int
-    resident: int  # groups that a multiprocessor must have the registers for
-    ahead: int  # steps
+    stages: int = 0
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.waves * STRIP * _STEP * 9 // 16 + self.waves // self.strips * self.m * _STEP
 
 
 def fit(builder: Builder, lines: View, codes: View) -> None:
@@ -59,7 +62,7 @@ def _convert(
 
 
 def _has_mma(builder: Builder) -> bool:
-    return "mma" in builder.device.features
+    return "mma" in builder.device.features and builder.info.shared_bytes > TURING_BYTES
 
 
 def most_rows(builder: Builder) -> float:
@@ -70,28 +73,30 @@ def most_rows(builder: Builder) -> float:
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(m: int, n: int, k: int, units: int, most_waves: int) -> Tile:
-    """As many waves as run at once. With many rows, strips share them in a group's cache."""
-    count, resident = cdiv(n, STRIP), 16 if m <= 16 else 8
-    most_waves = min(most_waves, resident)
-    strips = next((s for s in (4, 2) if m > 16 and count >= s * units * 3 // 4), 1)
-    most = min(resident * units // count, cdiv(k, _STEP), most_waves // strips)
-    waves = max(strips * next((s for s in (16, 8, 4, 2) if s <= most), 1), 2)
-    return Tile(m, strips, waves, resident // waves, 4 if m in (8, 32) else 2)
+def choose(m: int, n: int, units: int, room: int) -> Tile:
+    """Tall tiles while they fill the device, and two strips where it is full twice over."""
+    rows = min(next_power_of_two(m), _TALLEST_MMA)
+    while rows > 16 and 2 * cdiv(m, rows) * cdiv(n, STRIP) <= units:
+        rows //= 2
+    is_alone = 2 * cdiv(m, rows) * cdiv(n, STRIP) < 3 * units
+    tile = Tile(rows, 1 if is_alone else 2, 8 if rows < _TALLEST_MMA else 4)
+    while 3 * tile.stage_bytes > room:
+        tile = tile._replace(waves=tile.waves // 2)
+    # Groups that start early would crowd onto the first multiprocessors, if there were room.
+    most = 5 if is_alone else 3 if rows < _TALLEST_MMA else 4
+    return tile._replace(stages=min(room // tile.stage_bytes, most))
 
 
 def launch(builder: Builder, gemm: Gemm) -> None:
-    (_, m, n, k), info, on_mma = gemm.shape, builder.info, _has_mma(builder)
-    rows = next_power_of_two(min(max(m, 8), _TALLEST_MMA) if on_mma else min(m, GEMV_ROWS))
-    most_waves = min(16 if on_mma else 8, info.max_group // 32)
-    tile = decide(choose, rows, n, k, info.units, most_waves)
-    defines = {
-        "ON_MMA": int(on_mma),
-        "TILE_M": tile.m,
-        "STRIPS": tile.strips,
-        "RESIDENT": tile.resident,
-        "AHEAD": tile.ahead if on_mma else 2 if rows <= 2 else 1,
-    }
-    groups = tile_count(gemm, tile.m, tile.strips * STRIP)
-    file, block = "nibbles/gemv.c", 32 * tile.waves
-    problem.launch(builder, file, gemm, defines, groups, block, dependent=True)
+    (_, m, n, _), info = gemm.shape, builder.info
+    if _has_mma(builder):
+        tile = decide(choose, round_up(m, 8), n, info.units, info.shared_bytes)
+        shared = max(tile.stages * tile.stage_bytes, tile.waves * tile.m * 4 * (STRIP + 4))
+        file, defines = "mma.c", {"STAGES": tile.stages, "SHARED_BYTES": shared}
+    else:
+        rows = next_power_of_two(min(m, GEMV_ROWS))
+        tile = Tile(rows, 1, min(8 if rows <= 4 else 4, info.max_group // 32))
+        file, defines, shared = "gemv.c", {}, 0
+    defines |= {"TILE_M": tile.m, "STRIPS": tile.strips}
+    sizes = tile_count(gemm, tile.m, tile.strips * STRIP), 32 * tile.waves
+    problem.launch(builder, f"nibbles/{file}", gemm, defines, *sizes, shared=shared, dependent=True)

@@ -18,10 +18,14 @@ from xpu.runtime.spec import Defines, KernelSpec, i64, u32
 
 OUT, A, B = 0, 1, 2
 A_TERMS, B_TERMS = (3, 4), (5, 6)
+OTHER = 7  # which only a tail has
 BATCH, M, N, K = range(4)
 LINE_AXES = {A: (BATCH, M, K), B: (BATCH, N, K)}
 
 GEMV_ROWS = 8  # Up to here, reading b is all the cost.
+
+ACTIVATIONS = ("tanh", "sigmoid", "silu", "gelu", "gelu_tanh")
+OPERATORS = {"add": "+", "multiply": "*"}
 
 
 class Strides(NamedTuple):
@@ -32,7 +36,7 @@ class Strides(NamedTuple):
 
 
 class Params(NamedTuple):
-    of: Annotated[Sequence[Strides], 7]  # each operand, in bytes
+    of: Annotated[Sequence[Strides], "VIEWS"]  # each operand, in bytes
     value: Annotated[Sequence[u32], 7]  # of each term that is a constant
     batches: u32
     m: u32
@@ -81,6 +85,21 @@ class Packed(NamedTuple):
         return self._replace(lines=self.lines.narrowed(0, start, round_up(extent, PADDING)))
 
 
+class Tail(NamedTuple):
+    """Float ops that the scores go through. See kernels_src/gemm/tail.h."""
+
+    dtype: str  # that the scores and their activation are rounded to
+    activation: str | None = None
+    operator: str | None = None
+    other: View | None = None  # for the operator. A Gemm has its own part of it among its views.
+
+    @property
+    def defines(self) -> Defines:
+        activation = {"ACTIVATION": f"{self.activation}_f32"} if self.activation else {}
+        operator = {"OPERATOR": OPERATORS[self.operator]} if self.operator else {}
+        return {"ROUNDING": self.dtype.upper(), **activation, **operator}
+
+
 class Gemm(NamedTuple):
     """Every operand is broadcast to (batches..., M, N, K)."""
 
@@ -91,6 +110,7 @@ class Gemm(NamedTuple):
     gather: Gather | None = None
     measures: bool = False  # whether the kernel finds b's terms from its codes and its scale
     packed: Packed | None = None  # in place of b, which is then a constant
+    tail: Tail | None = None
 
     @property
     def shape(self) -> Shape:
@@ -111,13 +131,12 @@ class Gemm(NamedTuple):
 
     def swapped(self) -> "Gemm":
         """Rows for columns. It must have one batch axis."""
-        views = (self.views[k] for k in (OUT, B, A, *B_TERMS, *A_TERMS))
+        views = [self.views[k] for k in (OUT, B, A, *B_TERMS, *A_TERMS)] + self.views[OTHER:]
         return self._replace(views=[view.permuted((BATCH, N, M, K)) for view in views])
 
-    @property
-    def has_aligned_rows(self) -> bool:
-        """Whether each row of the result is whole, aligned chunks of 16 bytes."""
-        out = self.views[OUT]
+    def has_aligned_rows(self, k: int = OUT) -> bool:
+        """Whether each row of the result, or of OTHER, is whole, aligned chunks of 16 bytes."""
+        out = self.views[k]
         is_dense = self.run == 1 and out.strides[N] == out.itemsize
         return (
             is_dense
@@ -147,7 +166,9 @@ class Planner(Protocol):
         """Its file, and the size of its groups."""
 
 
-def gemm_of(builder: Builder, epilogue: Epilogue, out: View, a: Side, b: Side) -> Gemm:
+def gemm_of(
+    builder: Builder, epilogue: Epilogue, out: View, a: Side, b: Side, other: View | None = None
+) -> Gemm:
     """`out[..., m, n]` from line m of `a` and line n of `b`. A term has a last axis of 1."""
     length = a.codes.shape[-1]
     shape = (*out.shape, max(length, 1))
@@ -160,6 +181,7 @@ def gemm_of(builder: Builder, epilogue: Epilogue, out: View, a: Side, b: Side) -
             view = by_value(builder, part) if part else UNUSED
             view = view.broadcast_to((1,) * (2 - view.ndim) + view.shape)
         views.append(view.with_axis(view.ndim - from_end))
+    views += [other.with_axis(other.ndim)] if other else []
     return Gemm(epilogue, [view.broadcast_to(shape) for view in views], length)
 
 
@@ -183,6 +205,8 @@ def launch(
         **defines,
         **signs_of(views[A], views[B]),
         **{f"TYPE{k}": _type_of(view) for k, view in enumerate(views) if k not in (A, B)},
+        **(gemm.tail.defines if gemm.tail else {}),
+        "VIEWS": len(views),
         "EPILOGUE": gemm.epilogue,
         "RUN": gemm.run,
         "MEASURES": int(gemm.measures),
@@ -190,15 +214,16 @@ def launch(
         "PACKED": gemm.packed.layout if gemm.packed else 0,
     }
     strides = [Strides(*view.strides) for view in views]
-    values = [0 if view.constant is None else view.constant for view in views]
+    values = [0 if view.constant is None else view.constant for view in views[:OTHER]]
     listing = (gather.lists.shape[-1], gather.run) if gather else (0, 0)
     params = Params._make((strides, values, *gemm.shape, gemm.length % (1 << 32), *listing, *tasks))
     kernel = KernelSpec(
-        f"gemm/{file}", defines, 8, Params, block, shared, len(tensor_maps), dependent
+        f"gemm/{file}", defines, len(views) + 1, Params, block, shared, len(tensor_maps), dependent
     )
     operands = [*views, gather.lists if gather else spare]
     operands[B] = gemm.packed.lines if gemm.packed else views[B]
-    builder.launch(kernel, groups, operands, params, (OUT,) if gather else (OUT, 7), tensor_maps)
+    written = (OUT,) if gather else (OUT, len(views))
+    builder.launch(kernel, groups, operands, params, written, tensor_maps)
 
 
 def _type_of(view: View) -> str:

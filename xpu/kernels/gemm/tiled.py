@@ -55,7 +55,7 @@ _MMA_TILES = {
     64: (*_SMALL, *_MEDIUM),
     math.inf: (*_SMALL, *_MEDIUM, _LARGE),
 }
-_TURING_BYTES = 64 << 10  # Every later part has more shared memory, and asynchronous copies.
+TURING_BYTES = 64 << 10  # Every later part has more shared memory, and asynchronous copies.
 _RESERVED_BYTES = 1 << 10  # of shared memory, for each group
 
 
@@ -81,7 +81,7 @@ def choose(
 
 
 def _stages(tile: Tile, room: int, is_alone: bool) -> int:
-    if room <= _TURING_BYTES:
+    if room <= TURING_BYTES:
         return 2
     in_half = (room - _RESERVED_BYTES) // 2 // tile.stage_bytes
     # Groups that start early would otherwise crowd onto the first multiprocessors to fall idle.
@@ -91,7 +91,7 @@ def _stages(tile: Tile, room: int, is_alone: bool) -> int:
 def launch(builder: Builder, gemm: Gemm) -> None:
     (batches, m, n, k), info = gemm.shape, builder.info
     kind = str(builder.variant.defines.get("TILE", "DOT4"))
-    is_pipelined = kind == "MMA" and info.shared_bytes > _TURING_BYTES
+    is_pipelined = kind == "MMA" and info.shared_bytes > TURING_BYTES
     if gemm.gather or info.max_group < _GROUP or (not is_pipelined and m <= GEMV_ROWS):
         rows = next_power_of_two(min(m, GEMV_ROWS))
         groups = tile_count(gemm, rows, max(gemm.run, _STRIP))
@@ -110,7 +110,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "WAVE_N": tile.wave_n,
         "CHUNKS": tile.step // 16,
         "STAGES": tile.stages,
-        "ALIGNED": int(gemm.has_aligned_rows),
+        "ALIGNED": int(gemm.has_aligned_rows()),
     }
     groups, group = tile_count(gemm, tile.m, tile.n), tile.waves * _WAVE_SIZES[kind]
     # Only CUDA has more shared memory than a kernel can declare.

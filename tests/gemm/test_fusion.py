@@ -1,0 +1,203 @@
+"""Inside jit, a linear joins its neighbours: fewer launches, and the bits of the plain calls."""
+
+import numpy as np
+import pytest
+
+import xpu
+from tests.support.compare import assert_same
+from tests.support.recording import idle_device, launches_of
+from xpu.core.dtypes import to_numpy
+from xpu.ops.weight import Weight
+from xpu.runtime import program
+from xpu.verification.inputs import floats, groups, moderate
+
+SIDE = 136
+W = moderate((SIDE, SIDE), 1) / 1024
+GAIN, BIAS = moderate((SIDE,), 2) / 64, moderate((SIDE,), 3) / 64
+PLAIN = xpu.reference.quantize_dynamic(W)
+
+
+def moved(value, device):
+    if isinstance(value, Weight):
+        return value._to(device)
+    return xpu.asarray(value.copy() if isinstance(value, np.ndarray) else value, device=device)
+
+
+def assert_bits_stay(function, device, *arguments):
+    """As the reference gives them op by op, in the results and in the arguments."""
+    ours, theirs = ([moved(each, to) for each in arguments] for to in (device, "numpy"))
+    got, expected = xpu.jit(function)(*ours), function(*theirs)
+    for a, b in zip([*got, *ours], [*expected, *theirs], strict=True):
+        if isinstance(a, xpu.Array):
+            assert_same(a, b)
+
+
+def launches(function, *arguments):
+    """In jit, and as plain calls."""
+    gpu = idle_device("sm_90")
+    there = [moved(each, gpu) for each in arguments]
+    calls = xpu.jit(function), function
+    return tuple(len(launches_of(gpu, lambda call=call: call(*there))) for call in calls)
+
+
+def llama_mlp(x, w, gain):
+    h = xpu.rms_norm(x, gain)
+    gate, up = xpu.linear(h, w), xpu.linear(h, w)
+    return (xpu.add(x, xpu.linear(xpu.multiply(xpu.silu(gate), up), w)),)
+
+
+def bert_mlp(x, w, gain):
+    h = xpu.layer_norm(x, gain, gain)
+    return (xpu.add(xpu.linear(xpu.gelu(xpu.linear(h, w, gain)), w, gain), h),)
+
+
+def weight(bits=8):
+    return Weight(W, bits=bits, device="numpy")
+
+
+def test_a_layer_takes_fewer_launches():
+    x = moderate((5, SIDE), 4)
+    assert launches(llama_mlp, x, weight(), GAIN) == (5, 10)
+    assert launches(llama_mlp, x, weight(4), GAIN) == (5, 10)
+    assert launches(bert_mlp, x, weight(), GAIN) == (4, 7)
+
+
+def gated(x, w, other):
+    return (xpu.multiply(other, xpu.silu(xpu.linear(x, w))),)
+
+
+@pytest.mark.parametrize(("rows", "bits"), [(3, 8), (150, 8), (3, 4)])
+def test_every_family_of_gemms_keeps_each_rounding(driven, rows, bits):
+    x, other = groups((rows, SIDE), "bfloat16", 4), floats((rows, SIDE), "bfloat16", 5)
+    assert_bits_stay(gated, driven, x, weight(bits), other)
+
+
+@pytest.mark.parametrize("layer", [llama_mlp, bert_mlp])
+def test_whole_layers(best, layer):
+    assert_bits_stay(layer, best, groups((25, SIDE), "float32", 4), weight(), GAIN)
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype", "other"),
+    [
+        (131, "float16", floats((70, 131), "float16", 5)),
+        (136, "bfloat16", floats((136, 70), "float32", 5).T),
+        (136, "float32", floats((136,), "float16", 5)),
+        (3, "bfloat16", floats((70, 1), "float64", 5)),
+    ],
+    ids=["ragged", "transposed", "broadcast", "narrow"],
+)
+def test_the_other_operand_has_any_layout_and_dtype(best, n, dtype, other):
+    def layer(x, w, other):
+        return (xpu.add(other, xpu.tanh(xpu.linear(x, w))),)
+
+    arguments = groups((70, SIDE), dtype, 4), PLAIN[:n], other
+    assert_bits_stay(layer, best, *arguments)
+    fused, plain = launches(layer, *arguments)
+    assert fused == plain - 2
+
+
+def test_a_split_k(best):
+    x, w = moderate((3, 33000), 1) / 4096, xpu.reference.quantize_dynamic(moderate((10, 33000), 2))
+    assert_bits_stay(gated, best, x.astype(to_numpy("bfloat16")), w, moderate((3, 10), 3))
+
+
+def test_host_arrays_in_several_blocks(best, monkeypatch):
+    monkeypatch.setattr(program, "BLOCK_BYTES", 3000)
+    x, other = groups((50, SIDE), "bfloat16", 4), floats((50, SIDE), "bfloat16", 5)
+    there = weight()._to(best)
+    assert_same(*xpu.jit(gated)(x, there, other), *gated(x, weight(), other))
+
+
+def returned(x, w, b):
+    h = xpu.rms_norm(x, b)
+    y = xpu.linear(h, w)
+    z = xpu.silu(xpu.linear(h, w))
+    return h, y, xpu.silu(y), z[1:], xpu.add(z, x)
+
+
+def used_twice(x, w, b):
+    y, z = xpu.linear(x, w), xpu.linear(x, w, b)
+    return xpu.add(xpu.silu(y), y), xpu.multiply(z, z)
+
+
+def both_sides(x, w, b):
+    return (xpu.add(xpu.linear(x, w), xpu.silu(xpu.silu(xpu.linear(x, w, b)))),)
+
+
+def views(x, w, b):
+    h = xpu.rms_norm(x, b)
+    whole, part = xpu.linear(h.reshape(2, 3, SIDE), w), xpu.linear(h[::-1], w)
+    return xpu.silu(whole), xpu.silu(part[:2]), xpu.add(xpu.linear(x[:1], w), x)
+
+
+def residual_in_place(x, w, b):
+    return (xpu.add(x, xpu.linear(xpu.rms_norm(x, b), w), out=x),)
+
+
+def x_changes_between_linears(x, w, b):
+    first = xpu.linear(x, w)
+    xpu.silu(x[2:], out=x[2:])
+    return xpu.silu(first), xpu.linear(x, w)
+
+
+def normed_rows_change(x, w, b):
+    h = xpu.rms_norm(x, b)
+    xpu.silu(h, out=h)
+    return xpu.linear(h, w), xpu.linear(xpu.rms_norm(x, b, out=x), w)
+
+
+def bias_changes_before_the_add(x, w, b):
+    y = xpu.linear(x, w, b)
+    xpu.silu(b, out=b)
+    return (xpu.add(y, x),)
+
+
+def result_replaces_the_bias(x, w, b):
+    return (xpu.silu(xpu.linear(x, w, x[5]), out=x),)
+
+
+@pytest.mark.parametrize(
+    ("function", "saved"),
+    [
+        (returned, 3),
+        (used_twice, 1),
+        (both_sides, 3),
+        (views, 2),
+        (residual_in_place, 2),
+        (x_changes_between_linears, 1),
+        (normed_rows_change, 1),
+        (bias_changes_before_the_add, 0),
+        (result_replaces_the_bias, 0),
+    ],
+)
+def test_only_what_nothing_else_sees_is_left_out(cpu, function, saved):
+    arguments = moderate((6, SIDE), 4) / 64, weight(), BIAS
+    assert_bits_stay(function, cpu, *arguments)
+    fused, plain = launches(function, *arguments)
+    assert plain - fused == saved - (function is returned)  # A part that is returned is copied.
+
+
+def test_a_residual_in_place(best):
+    assert_bits_stay(residual_in_place, best, moderate((25, SIDE), 4), weight(), BIAS)
+
+
+def test_arguments_that_meet(cpu):
+    def layer(x, w, bias, scratch):
+        y = xpu.linear(x, w, bias)
+        xpu.silu(scratch, out=scratch)
+        return xpu.add(y, xpu.linear(x, w))
+
+    jitted, there = xpu.jit(layer), weight()._to(cpu)
+    for rows in (slice(7, 9), slice(6, 8), slice(0, 2)):
+        ours, theirs = (moderate((9, SIDE), 4) / 64 for _ in range(2))
+        expected = layer(theirs[:6], weight(), theirs[6], theirs[rows])
+        assert_same(jitted(ours[:6], there, ours[6], ours[rows]), expected)
+
+
+def test_rotated_and_plain_weights_do_not_share_codes(cpu):
+    def layer(x, rotated, plain, gain):
+        h = xpu.rms_norm(x, gain)
+        return tuple(xpu.linear(h, w) for w in (plain, rotated, plain, rotated))
+
+    assert_bits_stay(layer, cpu, moderate((6, SIDE), 4), weight(), PLAIN, GAIN)
