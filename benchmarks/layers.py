@@ -96,4 +96,4 @@ def gpu_works() -> Works:
 
 def cpu_works() -> Works:
     yield from _works("cpu", "float32", 25)
-    yield from _works("cpu", "float32", 19)
+    yield from _works("cpu", "float32", 21)

@@ -17,6 +17,8 @@ typedef struct alignas(16) { uint32_t x, y, z, w; } Words4;
 #define ROLLED _Pragma("unroll 1") /* NVRTC 13.0 does not know "nounroll". */
 /* For CPUs. A result may be one of the inputs itself, but never overlaps one in any other way. */
 #define VECTORISED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1)")
+/* Four vectors at a time, for long chains of dependent steps. The count should be a multiple of 64. */
+#define INTERLEAVED _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(4)")
 
 #ifdef XPU_IMPL_CPU
 #define CPU 1

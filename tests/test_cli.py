@@ -1,4 +1,6 @@
 import json
+import re
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
@@ -8,7 +10,7 @@ from tests.support import programs
 from tests.support.digests import DIGESTS
 from xpu.cli import app
 from xpu.runtime import dispatch
-from xpu.verification import cases
+from xpu.verification import cases, runner, sweeps
 
 
 def command(*arguments):
@@ -62,6 +64,18 @@ def test_verify_prints_the_digests():
     done = command("verify", "--device", "numpy")
     assert done.exit_code == 0
     assert all(digest in done.stdout for digest in DIGESTS.values())
+
+
+def test_exhaustive_verify_adds_a_digest_and_an_error_for_each_function(cpu, monkeypatch):
+    for op in list(cases.CASES):
+        monkeypatch.delitem(cases.CASES, op)
+    monkeypatch.setattr(runner, "FLOAT_BATCHES", 1)
+    monkeypatch.setattr(sweeps, "BOUNDS", {"log": sweeps.BOUNDS["log"]})
+    monkeypatch.setattr(sweeps, "check", partial(sweeps.check, every=1000))
+    done = command("verify", "--exhaustive", "--device", cpu.id)
+    assert done.exit_code == 0
+    assert re.search(r"all log +cpu:0 +\w+ +[0-9a-f]{16} +ok", done.stdout)
+    assert re.search(r"The largest error of log is [01]\.\d+ ulp", done.stdout)
 
 
 def test_verify_fails_on_one_wrong_bit_and_shows_its_input(monkeypatch):

@@ -1,13 +1,21 @@
 /* result = apply(the inputs) for every element, on a CPU. With STREAMS, the result is dense and too
  * large for the caches. */
+#define AHEAD 512 /* elements. Arithmetic fills a core's queues, which then never reach the next loads. */
 
 XPU_FN void map_run(const Layout* layout, Place place, Bytes to, int64_t first, int64_t count) {
   const int64_t stride = stride_of(0, layout->axes[0].stride[0]);
-  VECTORISED for (int64_t j = 0; j < count; j++) {
+  const auto map = [&](int64_t j) __attribute__((always_inline)) {
     uint32_t x[OPERANDS];
     EACH_INPUT(x[k] = value_across(k, layout, place, first + j))
     store(0, to + j * stride, apply(x));
+  };
+  const int64_t whole = MODE0 == ADJACENT && MODE1 == ADJACENT && !STREAMS ? count & -64 : 0;
+  for (int64_t block = 0; block < whole; block += 64) {
+    EACH_INPUT(if (mode_of(k) == ADJACENT) prefetch_elements(k, place.address[k], first + block + AHEAD, 64))
+    prefetch_elements(0, to, block + AHEAD, 64);
+    INTERLEAVED for (int64_t j = 0; j < 64; j++) map(block + j);
   }
+  VECTORISED for (int64_t j = whole; j < count; j++) map(j);
 }
 
 /* An ordinary store first reads its cache line. These whole lines go straight to memory. */

@@ -7,20 +7,21 @@
  *
  * The file for the device gives these, all for the current round:
  *   EACH(j)                       runs over the array
+ *   EACH_SLOWLY(j)                the same, for the loop that takes longest
  *   read_row(k, row, v)           fills it from operand k, with zeros past the end of the row
  *   WRITE_ROW(k, j, value)        stores an expression of j. It may use v for that.
  *   ROW_ARRAY(name)               declares another array
  *   fetch(k, row), value_of(k, &fetched, j), EACH_INSIDE(j)    for an input that needs no array
  *   round_like(k, row, v)         rounds it to the type of operand k
  *   clear_outside(row, v)
- *   round_sum(row, v, squares), round_max(row, v), round_max_abs(row, v)
+ *   round_sum(row, v, squares, centre)    of v, or of the squares of v - centre
+ *   round_max(row, v), round_max_abs(k, row, v)
  *
  * Rows are as long as operand 0's. That of operand PADDED is filled up to whole blocks of 64.
  */
 #include "loops/loop.h"
 
 #define HELD (LEVELS == 0)
-#define NEGATIVE_INFINITY xpu_impl_float(0xFF800000u)
 #ifndef PADDED
 #define PADDED -1
 #endif
@@ -52,8 +53,8 @@ XPU_FN void write_row(int k, const Row* row, float* v) { WRITE_ROW(k, j, v[j]); 
  * with the sum of 2^l rounds for the next 2^l. */
 typedef struct { float level[LEVELS + 1]; } Sum;
 
-XPU_FN void add_round(Sum* sum, Row* row, const float* v, int squares) {
-  float carried = round_sum(row, v, squares);
+XPU_FN void add_round(Sum* sum, Row* row, const float* v, int squares, float centre) {
+  float carried = round_sum(row, v, squares, centre);
   UNROLLED for (int l = 0; l <= LEVELS; l++) {
     const uint32_t low = row->round & ((2u << l) - 1);
     if (low == (1u << l) - 1) sum->level[l] = carried;

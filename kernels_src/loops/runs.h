@@ -18,6 +18,10 @@ XPU_FN uint32_t value_along(int k, const Layout* layout, Place place, int64_t j)
   return value_at(k, layout, place, j * stride_of(k, layout->step[k]));
 }
 
+XPU_FN void prefetch_elements(int k, Bytes start, int64_t first, int count) {
+  UNROLLED for (int i = 0; i < count * size_of(k); i += 64) __builtin_prefetch(start + first * size_of(k) + i);
+}
+
 XPU_FN uint32_t batch_begin(const Layout* layout) { return xpu_group_id(0) * layout->batch; }
 XPU_FN uint32_t batch_end(const Layout* layout) {
   return min_u32(batch_begin(layout) + layout->batch, layout->size);

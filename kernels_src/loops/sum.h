@@ -14,7 +14,7 @@ KERNEL(Layout layout) {
       EACH_INPUT(x[k] = value_along(k, &layout, place, j))
       terms[j] = term(x);
     }
-    store(0, place.address[0], xpu_impl_bits(pairwise_sum(terms, layout.length, 0, terms)));
+    store(0, place.address[0], xpu_impl_bits(pairwise_sum(terms, layout.length, vector_at, terms)));
   }
 }
 

@@ -1,4 +1,5 @@
-/* A team is TEAM consecutive work-items that share one row. TEAM is a power of two up to GROUP. */
+/* A team is TEAM consecutive work-items that share one row. TEAM divides GROUP. It is a power of two,
+ * or where lanes are native, a multiple of 32. */
 
 #define TEAM_WORDS (XPU_NATIVE_LANES ? (GROUP + 31) / 32 : GROUP)
 #define TEAM_SCRATCH(name) XPU_SHARED uint32_t name[TEAM_WORDS]
@@ -11,11 +12,15 @@ XPU_FN uint32_t merge(int how, uint32_t a, uint32_t b) {
   return how == ADD_WORDS ? a + b : max_u32(a, b);
 }
 
-/* Leaves in the first of a power of two values the `merge` of all, taken in pairs of neighbours. */
-#define MERGE_IN_PAIRS(how, values, count)                                                        \
-  UNROLLED for (int gap = 1; gap < (count); gap *= 2) {                                           \
-    UNROLLED for (int at = 0; at < (count); at++)                                                 \
-      if (at % (2 * gap) == 0) values[at] = merge(how, values[at], values[(at + gap) % (count)]); \
+/* The word that changes no merge. */
+XPU_FN uint32_t neutral(int how) { return how == ADD_FLOATS ? 0x80000000u : how == MAX_FLOAT ? 0xFF800000u : 0; }
+
+/* Leaves in the first of some values the `merge` of all, taken in pairs of neighbours. */
+#define MERGE_IN_PAIRS(how, values, count)                                 \
+  UNROLLED for (int gap = 1; gap < (count); gap *= 2) {                    \
+    UNROLLED for (int at = 0; at < (count); at++)                          \
+      if (at % (2 * gap) == 0 && at + gap < (count))                       \
+        values[at] = merge(how, values[at], values[(at + gap) % (count)]); \
   }
 
 XPU_FN uint32_t team_row(void) { return xpu_group_id(0) * (GROUP / TEAM) + xpu_local_id(0) / TEAM; }
@@ -43,7 +48,9 @@ XPU_FN uint32_t team_merge(int how, XPU_SHARED_PTR uint32_t* scratch, uint32_t v
 #if TEAM > 32
   if (self % 32 == 0) scratch[self / 32] = value;
   xpu_barrier();
-  value = lanes_merge(how, scratch[self / TEAM * (TEAM / 32) + self % (TEAM / 32)], 1, TEAM / 32);
+  enum { WARPS = TEAM / 32, LEAVES = WARPS > 16 ? 32 : WARPS > 8 ? 16 : WARPS > 4 ? 8 : WARPS > 2 ? 4 : 2 };
+  value = self % LEAVES < WARPS ? scratch[self / TEAM * WARPS + self % LEAVES] : neutral(how);
+  value = lanes_merge(how, value, 1, LEAVES);
 #endif
 #elif TEAM > 1
   /* Two rounds, each over about the square root of the team, take two barriers at any size. */

@@ -18,8 +18,8 @@ XPU_FN void process(Row* row, float* v) {
 #else
     float* terms = v;
 #endif
-    EACH(j) terms[j] = xpu_impl_exp_of_negative(v[j] - most);
-    add_round(&sum, row, terms, 0);
+    EACH_SLOWLY(j) terms[j] = xpu_impl_exp_of_negative(v[j] - most);
+    add_round(&sum, row, terms, 0, 0.0f);
   }
 
   const float total = xpu_impl_at_least(total_of(&sum, row), 1.0f);

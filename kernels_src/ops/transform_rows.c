@@ -13,47 +13,54 @@ enum { NORMED, X, RESULT, SCALE, WEIGHT, BIAS, EPS };
 
 typedef struct { float mean, inverse_deviation; } Moments;
 
-XPU_FN void centre(const Row* row, float* v, float mean) {
-  if (CENTRES) EACH(j) v[j] -= mean;
+/* Where registers allow, these are on their way while the sums are taken. */
+#define FETCHES_EARLY (HELD && SPAN <= 16)
+typedef struct { Fetched weight, bias; } Affine;
+
+XPU_FN Affine fetch_affine(const Row* row) {
+  const Affine affine = {fetch(WEIGHT, row), fetch(BIAS, row)};
+  return affine;
 }
 
 XPU_FN float mean_of(const Sum* sum, const Row* row) {
   return xpu_div_f32(total_of(sum, row), (float)row->layout->length);
 }
 
-/* It leaves a held row centred. */
 XPU_FN Moments moments_of(Row* row, float* v) {
   Moments moments = {0.0f, 0.0f};
   Sum sum = {{0.0f}};
   if (CENTRES) {
     EACH_ROUND(row) {
       if (!HELD) read_row(X, row, v);
-      add_round(&sum, row, v, 0);
+      add_round(&sum, row, v, 0, 0.0f);
     }
     moments.mean = mean_of(&sum, row);
   }
   EACH_ROUND(row) {
     if (!HELD) read_row(X, row, v);
-    centre(row, v, moments.mean);
-    add_round(&sum, row, v, 1);
+    add_round(&sum, row, v, 1, moments.mean);
   }
   const float eps = xpu_impl_float(row->layout->value[EPS]);
   moments.inverse_deviation = xpu_div_f32(1.0f, xpu_sqrt_f32(mean_of(&sum, row) + eps));
   return moments;
 }
 
+XPU_FN float normed(float x, Moments moments, const Affine* affine, int64_t j) {
+  const float y = (x - moments.mean) * moments.inverse_deviation * value_of(WEIGHT, &affine->weight, j);
+  return CENTRES ? y + value_of(BIAS, &affine->bias, j) : y;
+}
+
 /* The normed row may replace x, so it is stored by the last pass that reads x. */
-XPU_FN void transform(const Row* row, float* v, Moments moments, int is_last_reading) {
+XPU_FN void transform(const Row* row, float* v, Moments moments, Affine affine, int is_last_reading) {
   if (!HELD) read_row(X, row, v);
-  if (NORMS) {
-    if (!HELD) centre(row, v, moments.mean);
-    const Fetched weight = fetch(WEIGHT, row), bias = fetch(BIAS, row);
-    EACH_INSIDE(j) {
-      v[j] = v[j] * moments.inverse_deviation * value_of(WEIGHT, &weight, j);
-      if (CENTRES) v[j] += value_of(BIAS, &bias, j);
-    }
+  if (!FETCHES_EARLY) affine = fetch_affine(row);
+  if (NORMS && !IS_WANTED(RESULT)) {
+    WRITE_ROW(NORMED, j, normed(v[j], moments, &affine, j));
+  } else if (NORMS) {
+    EACH_INSIDE(j) v[j] = normed(v[j], moments, &affine, j);
     if (IS_WANTED(NORMED) && is_last_reading) write_row(NORMED, row, v);
-    if (IS_WANTED(RESULT)) round_like(X, row, v), clear_outside(row, v);
+    round_like(X, row, v);
+    clear_outside(row, v);
   }
 #if ROTATES
   scale_by_signs(row, v);
@@ -75,11 +82,12 @@ XPU_FN void to_codes(const Row* row, float* v, float scale) {
 
 XPU_FN void process(Row* row, float* v) {
   if (HELD) read_row(X, row, v);
+  const Affine affine = fetch_affine(row);
   Moments moments = {0.0f, 0.0f};
   if (NORMS) moments = moments_of(row, v);
   Total range = {0, 0};
   EACH_ROUND(row) {
-    transform(row, v, moments, HELD || !IS_WANTED(SCALE));
+    transform(row, v, moments, affine, HELD || !IS_WANTED(SCALE));
     if (IS_WANTED(SCALE)) range.first = max_u32(range.first, round_max_abs(RESULT, row, v));
     else if (IS_WANTED(RESULT)) write_row(RESULT, row, v);
   }
@@ -88,7 +96,7 @@ XPU_FN void process(Row* row, float* v) {
   const float scale = scale_of(range);
   if (leads_team(row)) store_bits(SCALE, row->place.address[SCALE], xpu_impl_bits(scale));
   EACH_ROUND(row) {
-    if (!HELD) transform(row, v, moments, 1);
+    if (!HELD) transform(row, v, moments, affine, 1);
     to_codes(row, v, scale);
     write_row(RESULT, row, v);
   }

@@ -19,7 +19,9 @@ def check_feed(device, *arrays, rotate):
 @pytest.mark.parametrize(
     ("length", "dtype", "parameters", "rotate"),
     [
-        (4096, "bfloat16", 0, True),
+        (1536, "bfloat16", 0, True),
+        (5120, "bfloat16", 1, True),
+        (14336, "bfloat16", 2, True),
         (200, "float32", 0, True),
         (576, "float16", 1, True),
         (384, "bfloat16", 2, False),
@@ -27,7 +29,7 @@ def check_feed(device, *arrays, rotate):
     ],
 )
 def test_rows_of_every_range(driven, length, dtype, parameters, rotate):
-    x = groups((25 if length < 5000 else 2, length), dtype, 1)
+    x = groups((25 if length < 10_000 else 2, length), dtype, 1)
     weights = [moderate((length,), 2 + k).astype(to_numpy(dtype)) for k in range(parameters)]
     check_feed(driven, x, *weights, rotate=rotate)
 

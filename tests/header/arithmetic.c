@@ -1,7 +1,7 @@
-/* The float, conversion and dot families: RESULTS words from each row of eight. It is host C too. */
+/* The float, math, conversion and dot families: RESULTS words from each row of eight. Host C too. */
 #include "xpu.h"
 
-#define RESULTS 20
+#define RESULTS 28
 
 XPU_FN void compute(XPU_GLOBAL const float* f, XPU_GLOBAL const uint32_t* w, XPU_GLOBAL uint32_t* r) {
   float floats[] = {
@@ -27,6 +27,10 @@ XPU_FN void compute(XPU_GLOBAL const float* f, XPU_GLOBAL const uint32_t* w, XPU
   r[17] = xpu_dot_acc_su(w[0], w[1], w[2]);
   r[18] = xpu_dot_acc_us(w[0], w[1], w[2]);
   r[19] = xpu_dot_acc_uu(w[0], w[1], w[2]);
+  const float x = f[0] * 0.125f;
+  float math[] = {xpu_exp_f32(x), xpu_exp2_f32(x), xpu_log_f32(x), xpu_tanh_f32(x),
+                  xpu_erf_f32(x), xpu_sin_f32(x),  xpu_cos_f32(x), xpu_fma_f32(f[0], f[1], f[2])};
+  for (int i = 0; i < 8; i++) r[20 + i] = xpu_impl_bits(math[i]);
 }
 
 #ifdef XPU_KERNEL

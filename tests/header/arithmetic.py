@@ -6,7 +6,8 @@ import numpy as np
 
 from xpu import reference
 from xpu.core import dtypes
-from xpu.reference.floats import rounded
+from xpu.reference.elementary import evaluate
+from xpu.reference.floats import fma, rounded
 from xpu.verification.inputs import extremes, floats, integers, moderate
 
 ROWS = 1024
@@ -31,6 +32,8 @@ def expected():
         _extreme(np.maximum, np.bitwise_and, a, b),
         *(a / b, np.sqrt(abs(a)), halves[:, 0], halves[:, 0].view(dtypes.to_numpy("bfloat16"))),
     ]
+    names = "exp", "exp2", "log", "tanh", "erf", "sin", "cos"
+    math = [*(evaluate(name, a / 8) for name in names), fma(*FLOATS.T[:3])]
     signs = itertools.product(dtypes.WORDS, repeat=2)
     columns = [
         *(rounded(column, "float32").view(np.uint32) for column in floats),
@@ -41,9 +44,10 @@ def expected():
             reference.dot_acc(WORDS[:, 0].view(s), WORDS[:, 1].view(t), WORDS[:, 2])
             for s, t in signs
         ),
+        *(rounded(column, "float32").view(np.uint32) for column in math),
     ]
     return np.stack([column.astype(np.uint32) for column in columns], axis=1)
 
 
 def empty():
-    return np.zeros((ROWS, 20), np.uint32)
+    return np.zeros((ROWS, 28), np.uint32)

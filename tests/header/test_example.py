@@ -1,4 +1,4 @@
-"""examples/block_matvec.c against the same steps in NumPy."""
+"""The kernels in examples/ against the same steps in NumPy."""
 
 import numpy as np
 
@@ -24,3 +24,12 @@ def test_the_block_matvec_gives_numpy_s_bits(driven):
     matvec = kernel("../../examples/block_matvec.c", "block_matvec")
     matvec(*arguments, grid=2, block=128, device=driven)
     assert_same(y, sums[:, 0])
+
+
+def test_a_user_s_softmax_has_the_bits_of_the_op(driven):
+    x = moderate((8, 27), 1) / 8
+    right = xpu.reference.softmax(x)
+    kernel("../../examples/softmax.c", "softmax")(
+        x, np.uint32(27), grid=2, block=128, device=driven
+    )
+    assert_same(x, right)

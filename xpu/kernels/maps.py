@@ -12,7 +12,10 @@ from xpu.runtime.program import Builder
 
 def unary(builder: Builder, y: View, x: View, function: str) -> None:
     """`function` is a name in xpu.reference.elementary.FUNCTIONS."""
-    elementwise(builder, Body("unary.c", {"FUNCTION": f"{function}_f32"}, dependent=True), y, x)
+    body = Body(
+        "unary.c", {"FUNCTION": f"{function}_f32"}, dependent=True, heavy=function != "identity"
+    )
+    elementwise(builder, body, y, x)
 
 
 def binary(builder: Builder, y: View, a: View, b: View, function: str) -> None:

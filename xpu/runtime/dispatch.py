@@ -19,7 +19,7 @@ ARCHITECTURES = (
     Architecture(r"sm_\d{2,3}", ("cvt", "fp64", "lookback")),
     Architecture(r"sm_(6[1-9]|[7-9]\d|\d{3})", ("dp4a",)),
     Architecture(r"sm_(7[5-9]|[89]\d|\d{3})", ("mma",)),
-    Architecture(r"sm_90", ("wgmma",)),
+    Architecture(r"sm_90", ("wgmma", "cluster")),
     Architecture(r"gfx([89]|1[012])[0-9a-f]{2}", ("cvt", "fp64", "lookback")),
     Architecture(r"gfx[89][0-9a-f]{2}", ("wave64",)),
     Architecture(r"gfx(90[68a]|94[012]|950|101[12]|103\d)", ("sdot4",)),

@@ -25,7 +25,8 @@ def _launch(
 ) -> None:
     """Each task is a multiple of `granule` long."""
     count = layout.count_of(loop, operands)
-    tasks = max(min(builder.info.units * _TASKS_PER_CORE, operands[0].size // _SMALLEST_TASK), 1)
+    smallest = _SMALLEST_TASK // 4 if body.heavy else _SMALLEST_TASK
+    tasks = max(min(builder.info.units * _TASKS_PER_CORE, operands[0].size // smallest), 1)
     batch = round_up(cdiv(count, tasks), granule)
     sizes = {"groups": cdiv(count, batch), "block": 1, "capacity": layout.MAX_RANK, "batch": batch}
     layout.launch(builder, body, loop, operands, modes, **sizes)
@@ -80,8 +81,10 @@ def hold_rows(builder: Builder, body: Body, operands: Operands) -> None:
 
 def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
     modes = [*map(mode_along, operands)]
-    levels = (cdiv(int(max(view.shape[-1] for view in operands)), _SPAN) - 1).bit_length()
-    _launch(builder, body.given(SPAN=_SPAN, LEVELS=levels), Loop.ROWS, operands, modes)
+    length = int(max(view.shape[-1] for view in operands))
+    block = 64 if length > 48 or "PADDED" in body.defines else 16
+    body = body.given(SPAN=_SPAN, BLOCK=block, LEVELS=(cdiv(length, _SPAN) - 1).bit_length())
+    _launch(builder, body._replace(heavy=True), Loop.ROWS, operands, modes)
 
 
 def longest_sum(builder: Builder, operands: Operands) -> int:

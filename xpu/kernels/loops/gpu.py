@@ -6,9 +6,8 @@ from typing import NamedTuple
 from xpu.core.integers import cdiv, next_power_of_two
 from xpu.core.iteration import Operands
 from xpu.core.view import View
-from xpu.kernels.loops import layout
+from xpu.kernels.loops import layout, teams
 from xpu.kernels.loops.layout import Body, Loop, Mode, mode_along, stepped_modes
-from xpu.reference import rotation
 from xpu.reference.scans import BLOCK
 from xpu.runtime import dispatch
 from xpu.runtime.program import Builder
@@ -18,6 +17,7 @@ VECTOR_BYTES = 16  # the widest access that a thread has
 _CACHE_LINE = 64
 _HELD_CHUNKS = 8  # for a thread, at 4 registers each
 _HELD_FLOATS = 32
+_NARROW = 2
 _STRIDED_PER_THREAD = 32
 _SCAN_GROUP = 256
 _ROWS_PER_UNIT = 64  # From here on, a thread for each row keeps a GPU busy.
@@ -107,7 +107,8 @@ def map_elements(builder: Builder, body: Body, operands: Operands) -> None:
     elif wider > width and modes(wider) == usual:
         tiling = Tiling(wider, 2 if scattered else 1, group)
     else:
-        tiling = Tiling(width, 2, group)
+        is_long = body.heavy and source.itemsize == 2 and result.size >= 1 << 22
+        tiling = Tiling(width, 4 if is_long else 2, group)
     each = math.prod(tiling[:3])
     _launch(builder, body, Loop.MAP, operands, modes(tiling.width), tiling, per_group=each)
 
@@ -190,29 +191,36 @@ def hold_rows(builder: Builder, body: Body, operands: Operands) -> None:
 
 
 def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
-    has_lanes = dispatch.has_lanes(builder.device.backend)
-    width = _width(operands[1]) if has_lanes else 8
-    modes = [
-        Mode.STEPPED if mode == Mode.ADJACENT and not _has_whole_chunks(view, width) else mode
-        for mode, view in zip(map(mode_along, operands), operands, strict=True)
-    ]
-    chunks = cdiv(int(max(view.shape[-1] for view in operands)), width)
-    # Single elements take registers for their addresses. PoCL is slow to compile several chunks.
-    most = (_HELD_FLOATS >> (Mode.STEPPED in modes)) // width if has_lanes else 1
-    team = _team_for(chunks, min(most, 4))
-    if team > 256:
-        team = _team_for(chunks, most)
-    band = rotation.BLOCK // width
-    fewest = band if body.defines.get("ROTATES") else min(_team_for(chunks, 1), 4)
-    team = _group(builder, min(max(team, fewest), 512))
-    held = min(_team_for(chunks, team), most)
+    def modes(width: int) -> list[Mode]:
+        return [
+            Mode.STEPPED if mode == Mode.ADJACENT and not _has_whole_chunks(view, width) else mode
+            for mode, view in zip(map(mode_along, operands), operands, strict=True)
+        ]
+
+    width, length = _width(operands[1]), int(max(view.shape[-1] for view in operands))
+    if not dispatch.has_lanes(builder.device.backend):
+        width = 8
+    elif modes(width)[1] != Mode.ADJACENT:  # Narrow chunks keep a warp's accesses together.
+        width = _NARROW
+    # Single elements take registers for their addresses.
+    held = _HELD_FLOATS // 2 if Mode.STEPPED in modes(width) else _HELD_FLOATS
+    count, rotates = layout.count_of(Loop.ROWS, operands), "PADDED" in body.defines
+    sums = not rotates or bool(body.defines.get("NORMS"))
+    team = teams.choose(
+        builder, teams.Rows(count, length, width, held, rotates, sums, len(operands) == 2)
+    )
+    span = team.cluster * team.size * team.chunks * width
     body = body.given(
-        BAND=min(band, team) if has_lanes else 1,
-        LEVELS=(cdiv(chunks, team * held) - 1).bit_length(),
+        BAND=team.band,
+        CLUSTER=team.cluster,
+        LEVELS=(cdiv(length, span) - 1).bit_length(),
+        FULL=int(all(view.shape[-1] == span for view in operands)),
         RAGGED=int(any(view.shape[-1] % width for view in operands)),
     )
-    tiling = Tiling(width, held, max(team, _group(builder, 128)), team)
-    _launch(builder, body, Loop.ROWS, operands, modes, tiling)
+    tiling = Tiling(
+        width, team.chunks, max(_group(builder, 128) // team.size, 1) * team.size, team.size
+    )
+    _launch(builder, body, Loop.ROWS, operands, modes(width), tiling, groups_per_row=team.cluster)
 
 
 def _has_whole_chunks(view: View, width: int) -> bool:

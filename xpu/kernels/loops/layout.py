@@ -67,6 +67,7 @@ class Body(NamedTuple):
     written: tuple[int, ...] = (0,)
     table: Table | None = None
     dependent: bool = False
+    heavy: bool = False  # whether an element takes some twenty steps
 
     def given(self, **defines: int | str) -> "Body":
         return self._replace(defines={**self.defines, **defines})
