@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import xpu
 from tests.support.compare import assert_same
@@ -18,8 +20,6 @@ PLAIN = xpu.reference.quantize_dynamic(W)
 
 
 def moved(value, device):
-    if isinstance(value, Weight):
-        return value._to(device)
     return xpu.asarray(value.copy() if isinstance(value, np.ndarray) else value, device=device)
 
 
@@ -105,7 +105,7 @@ def test_a_split_k(best):
 def test_host_arrays_in_several_blocks(best, monkeypatch):
     monkeypatch.setattr(program, "BLOCK_BYTES", 3000)
     x, other = groups((50, SIDE), "bfloat16", 4), floats((50, SIDE), "bfloat16", 5)
-    there = weight()._to(best)
+    there = moved(weight(), best)
     assert_same(*xpu.jit(gated)(x, there, other), *gated(x, weight(), other))
 
 
@@ -178,6 +178,37 @@ def test_only_what_nothing_else_sees_is_left_out(cpu, function, saved):
     assert plain - fused == saved - (function is returned)  # A part that is returned is copied.
 
 
+CALLS = {
+    "linear": lambda a, b, w, **out: xpu.linear(a, w, **out),
+    "biased": lambda a, b, w, **out: xpu.linear(a, w, b[0], **out),
+    "norm": lambda a, b, w, **out: xpu.rms_norm(a, 0.5, **out),
+    "silu": lambda a, b, w, **out: xpu.silu(a, **out),
+    "add": lambda a, b, w, **out: xpu.add(a, b, **out),
+}
+recent = st.sampled_from((1, 1, 1, 2, 3, 4))
+calls = st.tuples(st.sampled_from(list(CALLS)), recent, recent, st.sampled_from((0, 0, 0, 1, 2, 4)))
+
+
+@given(programs=st.lists(st.tuples(st.lists(calls, min_size=4, max_size=9), recent), min_size=5))
+def test_any_program(cpu, programs):
+    for steps, also_returned in programs:
+
+        def function(w, *given, steps=steps, also_returned=also_returned):
+            values = list(given)
+            for name, a, b, out in steps:
+                a, b, target = values[-a], values[-b], values[-out] if out else None
+                is_refused = name in ("linear", "biased") and (target is a or target is b)
+                values.append(CALLS[name](a, b, w, out=None if is_refused else target))
+            return values[-1], values[-also_returned]
+
+        assert_bits_stay(function, cpu, weight(), *moderate((4, 3, SIDE), 4) / 64)
+
+
+def test_one_row_and_a_list(cpu):
+    assert_bits_stay(llama_mlp, cpu, GAIN, weight(), GAIN)
+    assert_bits_stay(lambda w, other: gated(GAIN.tolist(), w, other), cpu, weight(), BIAS)
+
+
 def test_a_residual_in_place(best):
     assert_bits_stay(residual_in_place, best, moderate((25, SIDE), 4), weight(), BIAS)
 
@@ -188,7 +219,7 @@ def test_arguments_that_meet(cpu):
         xpu.silu(scratch, out=scratch)
         return xpu.add(y, xpu.linear(x, w))
 
-    jitted, there = xpu.jit(layer), weight()._to(cpu)
+    jitted, there = xpu.jit(layer), moved(weight(), cpu)
     for rows in (slice(7, 9), slice(6, 8), slice(0, 2)):
         ours, theirs = (moderate((9, SIDE), 4) / 64 for _ in range(2))
         expected = layer(theirs[:6], weight(), theirs[6], theirs[rows])

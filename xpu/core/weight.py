@@ -88,3 +88,6 @@ class WeightBase:
     def _state(self) -> dict[str, Any]:
         """Its device-independent form, as weight_state.py describes it."""
         raise NotImplementedError
+
+    def _to(self, device: Any) -> Self:
+        raise NotImplementedError

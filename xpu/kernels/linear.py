@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from xpu.core.integers import round_up
 from xpu.core.iteration import pieces
 from xpu.core.view import View
-from xpu.core.weight import Stored
+from xpu.core.weight import PADDING, Stored
 from xpu.kernels import weights
 from xpu.kernels.gemm.blocks import multiply
 from xpu.kernels.gemm.problem import Epilogue, Side, Tail, gemm_of
@@ -29,7 +30,7 @@ def linear(
     """Where x is codes for a rotated weight, they are those of rotated rows."""
     epilogue = Epilogue.BIASED if bias else Epilogue.SCALED
     results = [y, *([tail.other] if tail and tail.other else [])]
-    for rows, parts in _batches(x, results, builder.block_bytes) if y.size else ():
+    for rows, parts in _batches(x, results, most_rows(builder, x.values)) if y.size else ():
         codes, scale = quantized_rows(builder, rows, rotate=is_rotated(weight))
         if isinstance(weight, Rows):
             blocks: Iterable[weights.Block] = [weights.Block(0, *weight)]
@@ -45,12 +46,15 @@ def linear(
             multiply(builder, gemm._replace(packed=packed, tail=tail))
 
 
-def _batches(x: Rows, results: list[View], block_bytes: int) -> Iterator[tuple[Rows, list[View]]]:
-    """Few enough rows at a time that their codes and scales fit a block."""
+def most_rows(builder: Builder, x: View) -> int:
+    """Whose codes and scales fit a block."""
+    return max(builder.block_bytes // (round_up(x.shape[-1], PADDING) + 4), 1)
+
+
+def _batches(x: Rows, results: list[View], limit: int) -> Iterator[tuple[Rows, list[View]]]:
     views = [*results, x.values, *([x.scale] if x.scale else [])]
     views = [view if results[0].ndim > 1 else view.with_axis(0) for view in views]
     rows = views[0].shape[:-1]
-    limit = max(block_bytes // (x.values.shape[-1] + 4), 1)
     if x.scale is None and math.prod(rows) > limit:
         starts = [view.permuted(range(len(rows))) for view in views]
         for piece in pieces(starts, limit):

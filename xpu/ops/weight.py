@@ -88,8 +88,11 @@ class Weight(WeightBase):
         return made
 
     def _to(self, device: Device | str) -> Weight:
-        target = choice.named(device)
-        return self if target == self.device else self._from_state(self._state(), target)
+        buffer = arrays.read("weight", self._storage).buffer
+        stays = (
+            choice.lives_on(buffer, device) if isinstance(device, str) else device == self.device
+        )
+        return self if stays else self._from_state(self._state(), device)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._state()

@@ -6,13 +6,14 @@ that makes them. After it, an activation and an add or a multiply go into its ep
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from xpu.core.overlap import overlaps
-from xpu.core.view import Buffer, View, dense_strides
+from xpu.core.view import Buffer, View, dense_view
 from xpu.kernels import linear, maps, rows
 from xpu.kernels.gemm.problem import ACTIVATIONS, OPERATORS, Tail
 from xpu.kernels.quantize import quantized_rows
@@ -37,9 +38,8 @@ class _Codes:
 
     def shaped_like(self, x: View) -> Rows:
         assert self.made is not None
-        shapes = ((*x.shape[:-1], view.shape[-1]) for view in self.made if view)
-        pairs = zip(filter(None, self.made), shapes, strict=True)
-        return Rows(*(view.relaid(s, dense_strides(s, view.itemsize)) for view, s in pairs))
+        parts = filter(None, self.made)
+        return Rows(*(dense_view(v.buffer, (*x.shape[:-1], v.shape[-1]), v.dtype) for v in parts))
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class _Step:
 def lower(builder: Builder, nodes: Sequence[Node], temporaries: Collection[Buffer]) -> None:
     steps = _Steps(nodes, temporaries)
     products = [k for k, node in enumerate(nodes) if node.planner is linear.linear]
-    steps.share_codes(products, builder.block_bytes)
+    steps.share_codes(builder, products)
     for k in products:
         steps.add_tail(k)
     for step in steps.all:
@@ -90,13 +90,17 @@ class _Steps:
         writes = (view for step in self.all[after + 1 : before] for view in step.writes)
         return not any(overlaps(written, view) for written in writes for view in views)
 
-    def share_codes(self, products: Sequence[int], most_bytes: int) -> None:
+    def share_codes(self, builder: Builder, products: Sequence[int]) -> None:
         latest: dict[Any, tuple[int, _Codes]] = {}
         folded: list[tuple[int, _Codes]] = []
         for k in products:
             step = self.all[k]
             y, (x, scale), weight, _ = step.operands
-            if scale or not y.size or not 0 < x.size <= most_bytes:
+            if (
+                scale
+                or not (x.size and y.size)
+                or math.prod(x.shape[:-1]) > linear.most_rows(builder, x)
+            ):
                 continue
             key = *_elements(x), linear.is_rotated(weight)
             if key not in latest or not self._stay([x], latest[key][0] - 1, k):

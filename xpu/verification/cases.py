@@ -8,7 +8,7 @@ import numpy as np
 
 from xpu.core.dtypes import CODES, FLOATS, WORDS
 from xpu.core.quantized import Quantized
-from xpu.verification import layer_cases
+from xpu.verification import layer_cases, weight_cases
 from xpu.verification.case import Case
 from xpu.verification.inputs import extremes, floats, groups, integers, moderate, noise, scales
 
@@ -170,7 +170,9 @@ CASES: dict[str, Callable[[], Iterator[Case]]] = {
     "linear": _linear,
     "search": _search,
     **layer_cases.CASES,
+    **weight_cases.CASES,
 }
 
 # Each group's row in the dispatch table.
 ROWS = {group: "layers" if group in layer_cases.CASES else group for group in CASES}
+ROWS |= dict.fromkeys(weight_cases.CASES, "linear")

@@ -15,6 +15,7 @@ from xpu.runtime.device import Device
 from xpu.verification.case import Case
 from xpu.verification.cases import CASES, ROWS
 from xpu.verification.comparison import difference, digest
+from xpu.verification.weight_cases import made_on
 
 ALL_FLOATS = "all floats"
 FLOAT_BATCH = 1 << 22
@@ -46,7 +47,7 @@ def _outcomes(label: str, op: str, devices: Iterable[Device]) -> list[Outcome]:
 
 
 def run(op: str, case: Case, device: Device) -> Any:
-    arguments = dict(case.arguments)
+    arguments = made_on(device, case.arguments)
     for name in case.resident:
         arguments[name] = xpu.asarray(arguments[name], device=device)
     return getattr(xpu, case.op or op)(**arguments, device=device)
@@ -57,7 +58,7 @@ def attempt(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
     expected = (
         case.arguments["x"]
         if op == "asarray"
-        else getattr(xpu.reference, case.op or op)(**case.arguments)
+        else getattr(xpu.reference, case.op or op)(**made_on("numpy", case.arguments))
     )
     right = digest(expected), None
 
