@@ -76,7 +76,7 @@ class OpenCLDriver(Driver):
         self._buffers: dict[int, Any] = {}
         self._numbers = itertools.count(1)
         self._pending: deque[Any] = deque()
-        self._waiting = threading.RLock()
+        self._waiting, self._allocating = threading.RLock(), threading.Lock()
 
     @functools.cached_property
     def queue(self) -> Any:
@@ -117,9 +117,11 @@ class OpenCLDriver(Driver):
     @reporting
     def allocate(self, size: int) -> int:
         # Drivers claim a buffer's memory at its first use, and PoCL crashes if that fails.
+        # That use is a write: NVIDIA's crashes if one thread migrates a buffer while another pins.
         flags = cl.mem_flags.ALLOC_HOST_PTR if self.info.is_cpu else 0
-        buffer = cl.Buffer(self.compiler.context, cl.mem_flags.READ_WRITE | flags, size)
-        cl.enqueue_migrate_mem_objects(self._idle_queue, [buffer]).wait()
+        with self._allocating:
+            buffer = cl.Buffer(self.compiler.context, cl.mem_flags.READ_WRITE | flags, size)
+            cl.enqueue_copy(self._idle_queue, buffer, b"\0")
         self._buffers[number := next(self._numbers)] = buffer
         return number * launches.HOST_ADDRESSES
 
@@ -129,10 +131,11 @@ class OpenCLDriver(Driver):
 
     @reporting
     def pin(self, size: int) -> HostBytes:
-        buffer = cl.Buffer(self.compiler.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         access = cl.map_flags.READ | cl.map_flags.WRITE
         mapped: HostBytes
-        mapped, _ = cl.enqueue_map_buffer(self._idle_queue, buffer, access, 0, size, np.uint8)
+        with self._allocating:
+            buffer = cl.Buffer(self.compiler.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+            mapped, _ = cl.enqueue_map_buffer(self._idle_queue, buffer, access, 0, size, np.uint8)
         return mapped
 
     @reporting
