@@ -14,6 +14,7 @@ from rich.console import Console
 
 import xpu
 from benchmarks import (
+    attention,
     calls,
     cpu_products,
     layers,
@@ -43,11 +44,16 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
     info = device._context.driver.info
     title = f"{info.name}, {info.driver}, {next(iter(device._variants('matmul')))}"
     if name == "cpu":
-        works = (each.cpu_works() for each in (on_host, layers, scans, cpu_products, searches))
+        works = (
+            each.cpu_works() for each in (on_host, layers, attention, scans, cpu_products, searches)
+        )
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
-        works = (each.gpu_works() for each in (calls, on_gpu, layers, scans, products, searches))
+        works = (
+            each.gpu_works()
+            for each in (calls, on_gpu, layers, attention, scans, products, searches)
+        )
         yield title, chain(*works), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")

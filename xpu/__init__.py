@@ -10,6 +10,7 @@ from xpu.core.quantized import Quantized
 from xpu.custom.kernel import Kernel, get_include
 from xpu.files.saved import load, save
 from xpu.interop.array import Array
+from xpu.ops.attention import attention
 from xpu.ops.cumsum import cumsum
 from xpu.ops.dot_acc import dot_acc
 from xpu.ops.float_dots import dot, dot2add
@@ -24,6 +25,7 @@ from xpu.ops.rows import layer_norm, log_softmax, rms_norm, softmax
 from xpu.ops.sum import sum
 from xpu.ops.take import take
 from xpu.ops.transfer import asarray
+from xpu.ops.weight import Weight
 from xpu.reference.rotary import rope_frequencies
 from xpu.runtime.device import Device
 from xpu.runtime.discovery import devices
@@ -36,9 +38,11 @@ __all__ = [
     "Error",
     "Kernel",
     "Quantized",
+    "Weight",
     "add",
     "asarray",
     "astype",
+    "attention",
     "cumsum",
     "dequantize",
     "devices",

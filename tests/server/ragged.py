@@ -11,6 +11,7 @@ import xpu
 from tests.support import loops
 from tests.support.compare import check_resident
 from xpu.runtime import arena, choice, dispatch, pool, staging
+from xpu.verification.attention_cases import operands
 from xpu.verification.inputs import integers, moderate, scales
 
 
@@ -49,6 +50,9 @@ def calls():
     yield "softmax", {"x": moderate((2, 17001), 17)}
     heads, positions = moderate((2, 3, 5, 6), 18), np.arange(5, dtype="i4")
     yield "rope", {"x": heads, "positions": positions, "frequencies": scales((3,), 19)}
+    yield "attention", {**operands(1, 1, 67, 67, 48), "causal": True, "starts": np.int32([2])}
+    yield "attention", {**operands(1, 3, 1, 515, 32, "float16"), "bias": moderate((515,), 20)}
+    yield "attention", operands(1, 1, 67, 67, 80)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Every op as a function of a module (xpu or xpu.reference) and one float matrix."""
 
+import numpy as np
+
 import xpu
 from tests.support.compare import assert_same
 from xpu.verification.inputs import moderate
@@ -19,6 +21,11 @@ def _rope(module, x):
     return module.rope(x[None, None, :, :8], 3, x[0, :4])
 
 
+def _attention(module, x):
+    tokens = module.take(x.reshape(-1), np.arange(len(x) * 32).reshape(1, 1, -1, 32) % 64)
+    return module.attention(tokens, tokens, tokens, causal=True, scale=1e-3)
+
+
 OPS = {
     "quantize": lambda module, x: module.quantize(x, 0.03, 1),
     "rows": lambda module, x: module.quantize_dynamic(x),
@@ -34,6 +41,7 @@ OPS = {
     "pack": lambda module, x: module.unpack(module.pack(module.quantize(x[: len(x) & -4].T, 0.1))),
     "floats": _floats,
     "rope": _rope,
+    "attention": _attention,
 }
 
 

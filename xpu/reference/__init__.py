@@ -18,6 +18,7 @@ from xpu.reference.arithmetic import (
     take,
     tanh,
 )
+from xpu.reference.attending import attention
 from xpu.reference.dots import dot, dot2add, dot_acc, pack, unpack
 from xpu.reference.gemm import linear, matmul
 from xpu.reference.quantization import dequantize, quantize, quantize_dynamic
@@ -29,6 +30,7 @@ from xpu.reference.searching import search
 __all__ = [
     "add",
     "astype",
+    "attention",
     "cumsum",
     "dequantize",
     "divide",

@@ -49,9 +49,10 @@ FLOAT_OPS = (
     "cumsum",
     "layers",
     "linear",
+    "attention",
 )
 OPS = (*FLOAT_OPS, "pack", "unpack", "dot_acc", "asarray", "matmul", "search")
-GEMM_OPS = ("matmul", "linear", "search")
+GEMM_OPS = ("matmul", "linear", "search", "attention")
 _CVT_OPS = tuple(op for op in FLOAT_OPS if op not in GEMM_OPS)
 _DOT4_OPS = ("dot_acc", *GEMM_OPS)
 

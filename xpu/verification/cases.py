@@ -8,7 +8,7 @@ import numpy as np
 
 from xpu.core.dtypes import CODES, FLOATS, WORDS
 from xpu.core.quantized import Quantized
-from xpu.verification import layer_cases, weight_cases
+from xpu.verification import attention_cases, layer_cases, weight_cases
 from xpu.verification.case import Case
 from xpu.verification.inputs import extremes, floats, groups, integers, moderate, noise, scales
 
@@ -171,6 +171,7 @@ CASES: dict[str, Callable[[], Iterator[Case]]] = {
     "search": _search,
     **layer_cases.CASES,
     **weight_cases.CASES,
+    "attention": attention_cases.cases,
 }
 
 # Each group's row in the dispatch table.

@@ -4,7 +4,8 @@
  * column, and `arrange` turns the vectors of two words into what the instruction takes.
  */
 #define TILE_M 6
-#if defined(__AVX512BW__) || (defined(__aarch64__) && HAS_DOT4) /* 32 registers */
+#ifdef VECTORS /* Attention narrows the strips to fit a head. */
+#elif defined(__AVX512BW__) || (defined(__aarch64__) && HAS_DOT4) /* 32 registers */
 #define VECTORS 4
 #else
 #define VECTORS 2

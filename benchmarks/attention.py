@@ -1,0 +1,90 @@
+"""Attention beside torch's: in bfloat16 on a GPU, and in float32 on the CPU."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+import xpu
+from benchmarks.on_gpu import normal
+from benchmarks.products import graph_of
+from benchmarks.work import CPU, Run, Work, assert_bits, on_host
+from xpu.ops.kv_cache import append_to_cache, attend_to_cache
+from xpu.reference.attention_signatures import cache_bytes
+
+_BACKENDS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+_CACHES = 3  # that take turns, so that none stays in L2
+
+
+def _theirs(backend: Any, q: Any, k: Any, v: Any, causal: bool = False) -> Any:
+    with sdpa_kernel(backend):
+        grouped = q.shape[1] != k.shape[1]
+        return scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
+
+
+def _check(q: Any, k: Any, v: Any, causal: bool, y: Any) -> None:
+    """The last queries of the last head of keys."""
+    last = slice(-1, None), slice(-(q.shape[1] // k.shape[1]), None), slice(-70, None)
+    few = map(on_host, (q[last], k[-1:, -1:], v[-1:, -1:]))
+    assert_bits(y[last], xpu.reference.attention(*few, causal=causal))
+
+
+def _prefill(make: Callable[..., Any], shape: tuple[int, ...], causal: bool) -> Work:
+    q, k, v = (make(*shape) for _ in range(3))
+    backends = _BACKENDS if q.is_cuda else {"float32": SDPBackend.FLASH_ATTENTION}
+    return Work(
+        partial(xpu.attention, q, k, v, causal=causal, device=None if q.is_cuda else CPU),
+        partial(_check, q, k, v, causal),
+        None,
+        {name: partial(_theirs, each, q, k, v, causal) for name, each in backends.items()},
+        {"flash": 1.0} if q.is_cuda else {"float32": 1.2},
+        tolerance=0.1,
+        operations=4 * q.numel() * shape[2] // (1 + causal),
+    )
+
+
+def _in_turn(work: Callable[..., Any], inputs: list[tuple[Any, ...]]) -> Run:
+    return graph_of([partial(work, *each) for each in inputs])
+
+
+def _decode(batch: int, keys: int, target: float) -> Work:
+    """Llama 3 8B's heads."""
+    q, k, v = (
+        normal(batch, h, n, 128, dtype=torch.bfloat16) for h, n in [(32, 1), *[(8, keys)] * 2]
+    )
+    cache = torch.zeros(batch, 8, cache_bytes(keys, 128), dtype=torch.uint8, device="cuda")
+    lengths = torch.full((batch,), keys, dtype=torch.int32, device="cuda")
+    append_to_cache(cache, k, v, torch.zeros_like(lengths))
+    floats = [(q, k.clone(), v.clone()) for _ in range(_CACHES)]
+    return Work(
+        _in_turn(attend_to_cache, [(q, cache.clone(), lengths) for _ in range(_CACHES)]),
+        partial(_check, q, k, v, True),
+        None,
+        {name: _in_turn(partial(_theirs, each), floats) for name, each in _BACKENDS.items()},
+        dict.fromkeys(_BACKENDS, target),
+        tolerance=0.01,
+        repeats=_CACHES,
+    )
+
+
+def _prefills(
+    make: Callable[..., Any], *shapes: tuple[int, ...]
+) -> Iterator[tuple[str, Callable[[], Work]]]:
+    """The first is causal."""
+    for k, shape in enumerate(shapes):
+        label = f"attention {' x '.join(map(str, shape))}{'' if k else ', causal'}"
+        yield label, partial(_prefill, make, shape, not k)
+
+
+def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    halves = partial(normal, dtype=torch.bfloat16)
+    yield from _prefills(halves, (2, 32, 4096, 128), (64, 12, 512, 64), (256, 12, 128, 32))
+    for batch, keys, target in (32, 8192, 1.5), (1, 32768, 1.0):
+        yield f"attention, decoding {batch} x {keys} keys", partial(_decode, batch, keys, target)
+
+
+def cpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
+    yield from _prefills(torch.randn, (1, 16, 2048, 128), (8, 12, 512, 64), (32, 12, 128, 32))

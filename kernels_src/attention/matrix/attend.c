@@ -1,0 +1,138 @@
+/* Attention on matrix units. A group takes one task; xpu/kernels/attention/matrix.py chooses the sizes.
+ *
+ * It quantizes its queries into shared memory, and then goes through the blocks of keys, each of which
+ * passes through one of the STAGES. Its waves share out the rows and, where a head is long, its pieces. The
+ * time goes into the 13 or so float steps for each score, and not into the products. The sums of the runs
+ * that are done wait in the room, which leaves the registers to the run at hand.
+ */
+#define WRITES_VALUES FUSED
+#include "attention/attention.h"
+#include "attention/matrix/layout.h"
+#include "attention/matrix/quantize.h"
+#include "attention/matrix/run.h"
+#include "attention/matrix/stages.h"
+
+enum { BAND_ROWS = HOPPER ? 64 : 16 }; /* whose waves multiply together */
+
+XPU_FN void quantize_queries(Lines queries, float* scales, const Attention* p, const Task* task) {
+  _Pragma("unroll 4") for (uint32_t first = 0; first < TILE_ROWS; first += TOKENS_AT_ONCE) {
+    const uint32_t row = first + xpu_local_id(0) % GROUP / TEAM;
+    const Piece query = rotated(load_piece(TYPE1, row_address(p, Q, task->head, task->row + row), own_piece()));
+    const uint32_t peak = peak_in_team(query);
+    if (row >= TILE_ROWS) break;
+    Lines line = queries + row;
+    if (has_piece()) line[team_member() * QUERY_PITCH] = codes_of(query, inverse_scale_of(peak));
+    if (PIECES + team_member() < QUERY_PIECES) line[(PIECES + team_member()) * QUERY_PITCH] = {};
+    if (!team_member()) scales[row] = query_scale_of(p->params, peak);
+  }
+}
+
+#define EACH_FOUR EACH_PIECE UNROLLED for (int e = 0; e < HELD_N; e += 4) /* of a row's values */
+
+XPU_FN Words4 chunk_of(const float* x) {
+  const Words4 chunk = {xpu_impl_bits(x[0]), xpu_impl_bits(x[1]), xpu_impl_bits(x[2]), xpu_impl_bits(x[3])};
+  return chunk;
+}
+
+/* A thread's own place for four of its values. Neighbouring threads have neighbouring ones. */
+XPU_FN Words4* kept(const Attention* p, int i, int piece, int e) {
+  enum { FOURS = HELD_N / 4 };
+  Words4* own = (Words4*)p->base[ROOM] + (uint64_t)xpu_group_id(0) * (ROWS * WAVE_PIECES * FOURS * GROUP) + xpu_local_id(0);
+  return own + ((i * WAVE_PIECES + piece) * FOURS + e / 4) * GROUP;
+}
+
+XPU_FN void add_earlier_runs(Run* run, const Attention* p, int i, Join join) {
+  EACH_FOUR {
+    const Words4 earlier = *kept(p, i, piece, e);
+    const uint32_t words[4] = {earlier.x, earlier.y, earlier.z, earlier.w};
+    UNROLLED for (int w = 0; w < 4; w++) run->values[i][piece][e + w] = joined(join, xpu_impl_float(words[w]), run->values[i][piece][e + w]);
+  }
+}
+
+XPU_FN void store_row(const Run* run, const Wave* wave, const Attention* p, const Task* task, int i, float weight, int32_t level) {
+  const uint32_t row = task->row + row_of(wave, i), left = 16 * wave->piece + lane_column();
+  if (row >= row_count(p->params)) return;
+#if SPLIT
+  float* partial = partial_of(p, task->head_index, row, task->first / RUN);
+  EACH_FOUR if (wave->piece + piece < PIECES) *(Words4*)(partial + left + 16 * piece + e) = chunk_of(&run->values[i][piece][e]);
+  if (!left) partial[PARTIAL_WEIGHT] = weight, partial[PARTIAL_LEVEL] = xpu_impl_float(level);
+#else
+  const float inverse = inverse_of(weight);
+  Bytes to = row_address(p, OUT, task->head, row) + left * element_size(TYPE0);
+  EACH_FOUR {
+    uint32_t means[4];
+    UNROLLED for (int w = 0; w < 4; w++) means[w] = mean_of(run->values[i][piece][e + w], inverse);
+    if (wave->piece + piece >= PIECES) continue;
+    Bytes four = to + (16 * piece + e) * element_size(TYPE0);
+    const Words2 halves = {encoded_pair(TYPE0, means[0], means[1]), encoded_pair(TYPE0, means[2], means[3])};
+    const Words4 words = {encoded(TYPE0, means[0]), encoded(TYPE0, means[1]), encoded(TYPE0, means[2]), encoded(TYPE0, means[3])};
+    if (TYPE0 == FLOAT32) *(Words4*)four = words;
+    else *(Words2*)four = halves;
+  }
+#endif
+}
+
+/* Tells the compiler that a whole wave has this value, and keeps it from finding it again and again. */
+XPU_FN uint32_t uniform(uint32_t x) {
+#if TILE == MMA
+  return __shfl_sync(~0u, x, 0);
+#else
+  return x;
+#endif
+}
+
+#if TILE == MMA
+XPU_KERNEL __launch_bounds__(GROUP, RESIDENTS) NAME(PARAMETERS(const Params params)) {
+  extern __shared__ __align__(128) Words4 room[];
+#else
+KERNEL(const Params params) {
+  XPU_SHARED Words4 room[STAGES * STAGE + QUERY_PIECES * QUERY_PITCH];
+#endif
+  XPU_SHARED float query_scales[TILE_ROWS];
+  const Attention p = ATTENTION;
+  wait_for_previous_grid();
+  const Task task = task_at(&p, params.first + xpu_group_id(0));
+  if (SPLIT && task.first >= task.end) return;
+  XPU_SHARED Arrivals arrivals;
+  const Stages stages = open_stages(room, &arrivals, &p, &task);
+  quantize_queries(room + STAGES * STAGE, query_scales, &p, &task);
+  publish_stores();
+
+  Wave wave;
+  const uint32_t number = uniform(xpu_local_id(0) % GROUP / WAVE);
+  wave.row = number % (TILE_ROWS / 16) * 16, wave.piece = number / (TILE_ROWS / 16) * WAVE_PIECES;
+  wave.queries = room + STAGES * STAGE + wave.row / BAND_ROWS * BAND_ROWS;
+  EACH_ROW wave.query_scale[i] = finite_scale(query_scales[row_of(&wave, i)]);
+  const uint32_t top = task.row + wave.row / BAND_ROWS * BAND_ROWS, seen_by_all = uniform(visible_to(&params, task.head, task.row + wave.row));
+  const uint32_t seen_by_any = uniform(top < row_count(&params) ? visible_to(&params, task.head, top + BAND_ROWS - 1) : 0);
+
+  Run run;
+  float weight[ROWS];
+  int32_t level[ROWS];
+  uint32_t block = task.first;
+  ROLLED do {
+    EACH_ROW {
+      EACH_HELD run.weights[i][e] = 0.0f;
+      EACH_PIECE EACH_HELD run.values[i][piece][e] = 0.0f;
+      run.level[i] = LOWEST_LEVEL;
+    }
+    ROLLED do {
+      const Lines lines = fetch(&stages, &task, block);
+      if (BAND_ROWS < TILE_ROWS && block * BLOCK >= seen_by_any) continue;
+      Scores found;
+      find_scores(&found, &wave, lines);
+      if (TYPE8 != UNUSED || block * BLOCK + BLOCK > seen_by_all) mask(&found, &wave, &p, &task, block);
+      add_block(&run, &found, &wave, lines, block % RUN == 0);
+    } while (++block < task.end && block % RUN);
+
+    EACH_ROW {
+      const float total = total_weight(&run, i);
+      const int is_first = !LONG || block <= RUN;
+      const Join join = join_of(is_first ? LOWEST_LEVEL : level[i], run.level[i]);
+      weight[i] = is_first ? total : joined(join, weight[i], total), level[i] = join.level;
+      if (!is_first) add_earlier_runs(&run, &p, i, join);
+      if (LONG && block < task.end) EACH_FOUR *kept(&p, i, piece, e) = chunk_of(&run.values[i][piece][e]);
+    }
+  } while (LONG && block < task.end);
+  EACH_ROW store_row(&run, &wave, &p, &task, i, with_fault(weight[i], query_scales[row_of(&wave, i)]), level[i]);
+}

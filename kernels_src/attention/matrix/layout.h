@@ -1,0 +1,76 @@
+/* How the matrix instruction that TILE names finds attention's operands. gemm/tile/wave.h explains the names
+ * that come from there.
+ *
+ * A line is a query, a key, or one element of all values. The same chunk of all lines lies together, and
+ * then the next one. Where a group writes them to shared memory, spare chunks keep it on different banks.
+ * A lane's scores become its share of the next product's rows where they are, since the bytes of a line
+ * of values are stored in the order that this takes.
+ */
+typedef Words4* Lines;
+enum { QUERY_PITCH = TILE_ROWS + 1, KEY_PITCH = BLOCK + FUSED, PIECE_PITCH = 16 + 2 * WRITES_VALUES };
+enum { FIRST_VALUE = PIECES * KEY_PITCH, VALUE_CHUNKS = 4 * PIECES * PIECE_PITCH };
+
+XPU_FN uint32_t value_line(uint32_t line) { return line + WRITES_VALUES * (line / 8); }
+
+#define SIGNED2 1
+#define SIGNED1 1
+namespace scores {
+XPU_FN Lines chunk_at(Lines lines, uint32_t line, uint32_t chunk) { return lines + chunk * KEY_PITCH + line; }
+#include "gemm/tile/instruction.h"
+}
+namespace queries {
+XPU_FN Lines chunk_at(Lines lines, uint32_t line, uint32_t chunk) { return lines + chunk * QUERY_PITCH + line; }
+#include "gemm/tile/instruction.h"
+}
+#undef SIGNED1
+#define SIGNED1 0
+namespace values {
+XPU_FN Lines chunk_at(Lines lines, uint32_t line, uint32_t chunk) { return lines + chunk * PIECES * PIECE_PITCH + value_line(line); }
+#include "gemm/tile/instruction.h"
+}
+
+using scores::column_in_slot;
+using scores::lane_column;
+using scores::lane_row;
+enum { WAVE = scores::WAVE, SLICE = scores::SLICE, HELD_M = scores::HELD_M, HELD_N = scores::HELD_N };
+enum { KEY_SLICES = BLOCK / SLICE, SHARERS = 16 / HELD_N }; /* lanes that hold a row between them */
+
+struct Codes { uint32_t at[4][HELD_M][HELD_N / 4]; }; /* a lane's 8-bit weights of 16 rows, for each 16 keys */
+struct Deep { values::Fragment slices[KEY_SLICES]; };  /* over all 64 keys */
+
+/* The x of the lane that shares the row, and whose number among those differs by i. */
+XPU_FN uint32_t exchanged(uint32_t x, int i) { return xpu_impl_exchange(x, TILE == MMA ? i : 16 * i); }
+XPU_FN float exchanged(float x, int i) { return xpu_impl_float(exchanged(xpu_impl_bits(x), i)); }
+
+XPU_FN uint32_t slot_of(uint32_t column) {
+  uint64_t slots = 0;
+  UNROLLED for (int slot = 0; slot < 16; slot++) slots |= (uint64_t)slot << 4 * column_in_slot(slot);
+  return slots >> 4 * column & 15;
+}
+
+/* Which of a line's 64 bytes of values meets this key's weight. */
+XPU_FN uint32_t place_of(uint32_t key) {
+  if (TILE == MFMA) return key % 16 / 4 * 16 + key / 16 * 4 + key % 4;
+  if (TILE == WMMA && SLICE == 32) return key / 32 * 32 + key % 16 / 8 * 16 + key / 16 % 2 * 8 + key % 8;
+  return key;
+}
+
+XPU_FN Deep arranged(const Codes* codes) {
+  const auto& at = codes->at;
+  Deep rows;
+  UNROLLED for (int s = 0; s < KEY_SLICES; s++) {
+#if TILE == MMA
+    rows.slices[s] = {at[2 * s][0][0], at[2 * s][1][0], at[2 * s + 1][0][0], at[2 * s + 1][1][0]};
+#elif TILE == MFMA
+    UNROLLED for (int w = 0; w < 4; w++) rows.slices[s][w] = at[w][0][0];
+#elif defined(__GFX11__) /* Both halves of the wave need all 16. */
+    UNROLLED for (int w = 0; w < 2; w++) {
+      const uint32_t own = at[s][0][w], other = exchanged(own, 1);
+      rows.slices[s][w] = lane_column() ? other : own, rows.slices[s][2 + w] = lane_column() ? own : other;
+    }
+#else
+    UNROLLED for (int w = 0; w < 4; w++) rows.slices[s][w] = at[2 * s + w / 2][0][w % 2];
+#endif
+  }
+  return rows;
+}

@@ -1,0 +1,77 @@
+/* How blocks reach shared memory. With several STAGES, the next ones are on their way meanwhile. */
+#if HOPPER
+#include "gemm/hopper/pipeline.h"
+#endif
+
+enum { STAGE = FIRST_TERM + 3 * 16 };
+struct Arrivals { uint64_t at[STAGES]; }; /* Hopper's barriers */
+struct Stages { Lines first; Arrivals* arrivals; const Attention* p; Bytes blocks; };
+
+/* Ends with a barrier. wgmma reads through another path, which must be shown what was stored. */
+XPU_FN void publish_stores(void) {
+#if HOPPER
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+  xpu_barrier();
+}
+
+XPU_FN void start_copy(const Stages* stages, const Task* task, uint32_t block) {
+  const uint32_t self = xpu_local_id(0) % GROUP, stage = (block - task->first) % STAGES;
+  const Words4* from = (const Words4*)(stages->blocks + (uint64_t)block * BLOCK_BYTES);
+  Lines to = stages->first + stage * STAGE;
+#if HOPPER
+  if (self || block >= task->end) return;
+  const uint32_t barrier = shared_address(stages->arrivals->at + stage);
+  arrive_expecting(barrier, BLOCK_BYTES);
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :: "r"(shared_address(to)), "l"(from), "n"((int)BLOCK_BYTES), "r"(barrier) : "memory");
+#else
+  UNROLLED for (uint32_t i = 0; i < STAGE; i += GROUP) {
+    if (block >= task->end || i + self >= STAGE) break;
+#if STAGES > 1
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;"
+                 :: "r"((uint32_t)__cvta_generic_to_shared(to + self + i)), "l"(from + self + i) : "memory");
+#else
+    const Words4& chunk = from[self + i];
+    to[self + i] = {chunk.x, chunk.y, chunk.z, chunk.w};
+#endif
+  }
+#if STAGES > 1
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+#endif
+}
+
+XPU_FN Stages open_stages(Lines room, Arrivals* arrivals, const Attention* p, const Task* task) {
+  const Stages stages = {room, arrivals, p, block_address(p, task->head, 0)};
+#if HOPPER
+  if (!xpu_local_id(0) && !FUSED) {
+    UNROLLED for (uint64_t& barrier : arrivals->at) set_up_barrier(shared_address(&barrier), 1);
+    publish_barriers();
+  }
+#endif
+  UNROLLED for (int ahead = 0; ahead < STAGES - 1; ahead++) start_copy(&stages, task, task->first + ahead);
+  return stages;
+}
+
+/* The block before this one is given up. */
+XPU_FN Lines fetch(const Stages* stages, const Task* task, uint32_t block) {
+  const uint32_t stage = (block - task->first) % STAGES;
+  const Lines lines = stages->first + stage * STAGE;
+#if STAGES > 1 && !HOPPER
+  asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+#endif
+  xpu_barrier();
+#if FUSED
+  quantize_block(lines, lines + FIRST_VALUE, (float*)(lines + FIRST_TERM), stages->p, task->head, block);
+  publish_stores();
+#else
+  start_copy(stages, task, block + STAGES - 1);
+#if HOPPER
+  await_phase(shared_address(stages->arrivals->at + stage), (block - task->first) / STAGES % 2);
+#elif STAGES == 1
+  xpu_barrier();
+#endif
+#endif
+  return lines;
+}

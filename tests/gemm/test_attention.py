@@ -1,0 +1,157 @@
+"""Every device and variant gives the reference's bits. test_attention_reference.py judges those."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import xpu
+from tests.support.compare import assert_same, check, check_resident, checks
+from tests.support.layouts import any_layout, seeds
+from tests.support.recording import empty, idle_device, launches_of
+from xpu.kernels.attention import plans
+from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
+from xpu.runtime import program
+from xpu.verification.attention_cases import heads, operands
+from xpu.verification.inputs import moderate, noise
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(
+    data=st.data(),
+    queries=st.sampled_from((1, 20, 70, 131)),
+    keys=st.integers(1, 700),
+    kind=st.sampled_from([(32, "float64", 1), (80, "bfloat16", 3), (256, "float16", 1)]),
+    causal=st.booleans(),
+    seed=seeds,
+)
+def test_any_shape_layout_and_dtype(best, data, queries, keys, kind, causal, seed):
+    dim, dtype, shared = kind
+    q = data.draw(any_layout(heads((2, 2 * shared, queries, dim), dtype, seed)))
+    k, v = (data.draw(any_layout(heads((2, 2, keys, dim), dtype, seed + i))) for i in (1, 2))
+    spans = st.lists(st.integers(-3, keys + 3), min_size=2, max_size=2).map(np.array)
+    starts, lengths = data.draw(spans), data.draw(spans)
+    options = {"causal": causal, "starts": starts, "lengths": lengths}
+    data.draw(checks)("attention", best, q=q, k=k, v=v, **options)
+
+
+@pytest.mark.parametrize("dim", range(32, 257, 16))
+def test_every_size_of_head(cpu, dim):
+    check("attention", cpu, **operands(1, 1, 7, 67, dim))
+
+
+@pytest.mark.parametrize("dim", [48, 96, 112, 144, 208])
+def test_sizes_of_head_on_a_gpu(gpu, dim):
+    for variant in list(gpu._variants("attention").values())[:2]:
+        check_resident("attention", variant, **operands(1, 1, 70, 67, dim))
+
+
+@pytest.mark.parametrize("splits", [False, True])
+def test_runs_give_the_same_bits_together_and_apart(driven, monkeypatch, splits):
+    (builder := program.Builder(driven)).begin("attention")
+    planner = plans._planner(builder)
+    tile = planner.tile
+    monkeypatch.setattr(planner, "tile", lambda *a: tile(*a)._replace(least_tasks=splits << 30))
+    given = operands(1, 1, 70, 1100, 32)
+    given["k"][:, :, 600:] *= 4  # The level rises within a run, and from one to the next.
+    check("attention", driven, **given, causal=True)
+
+
+def test_a_bias_in_any_layout(best):
+    bias = np.where(noise((70, 9, 1), "uint8", 1) < 99, -np.inf, moderate((70, 9, 1), 2) / 16)
+    given = operands(2, 1, 9, 70, 48)
+    check("attention", best, **given, bias=bias.astype("f4").T, starts=[5, 0], causal=True)
+
+
+def test_more_heads_than_a_block_and_a_result_in_place_of_another(best, monkeypatch):
+    monkeypatch.setattr(program, "BLOCK_BYTES", 30_000)
+    given, out = operands(2, 1, 150, 150, 64, "bfloat16"), heads((64, 150, 2, 2), "bfloat16", 0).T
+    spans = {"starts": np.int32([0, 37]), "lengths": np.int32([150, 99]), "causal": True}
+    assert xpu.attention(**given, **spans, out=out, device=best) is out
+    assert_same(out, xpu.reference.attention(**given, **spans))
+
+
+@pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 3, 3), (2, 0, 3), (2, 3, 0)])
+def test_nothing_to_attend_to(best, batch, queries, keys):
+    assert not check("attention", best, **operands(batch, 1, queries, keys, 32)).any()
+
+
+def test_a_cache_gives_the_bits_of_attention_wherever_it_is_cut(device):
+    q, k, v = operands(2, 2, 600, 600, 32).values()
+    expected = xpu.reference.attention(q, k, v, causal=True)
+    cache = new_cache(2, 2, 600, 32, device)
+
+    @xpu.jit
+    def step(q, k, v, positions, lengths, ends):
+        return attend_to_cache(q, append_to_cache(cache, k, v, positions, lengths), ends)
+
+    ends = np.zeros(2, np.int32)
+    for count, lengths in (61, [61, 3]), (530, [530, 505]), (4, [4, 4]), (4, [1, 4]), (4, [4, 1]):
+        positions, ends = ends, ends + np.int32(lengths)
+        new = [np.full((2, 2, count, 32), np.nan, np.float32) for _ in "kv"]
+        for b, (first, end) in enumerate(zip(positions, ends, strict=True)):
+            new[0][b, :, : end - first], new[1][b, :, : end - first] = (
+                x[b, :, first:end] for x in (k, v)
+            )
+        last, wanted = (
+            np.stack([x[b, :, n - 3 : n] for b, n in enumerate(ends)]) for x in (q, expected)
+        )
+        assert_same(step(last, *new, positions, np.int32(lengths), ends), wanted)
+
+
+def test_a_full_cache_drops_what_finds_no_room(best):
+    q, k, v = operands(2, 2, 3, 70, 32).values()
+    cache = append_to_cache(
+        new_cache(2, 2, 64, 32, best), k, v, np.int32([0, 0]), np.int32([99, 70])
+    )
+    append_to_cache(cache, k, v, np.int32([64, 999]), np.int32([1, 1]))
+    expected = xpu.reference.attention(q, k[:, :, :64], v[:, :, :64], causal=True)
+    assert_same(attend_to_cache(q, cache, np.int32([70, 64])), expected)
+
+
+@pytest.mark.parametrize("arch", ["sm_61", "sm_90", "gfx942"])
+def test_memory_grows_no_faster_than_the_keys(arch):
+    device, keys = idle_device(arch), 1 << 17
+    q, k = (
+        empty(device, (1, 4, keys, 128), "bfloat16"),
+        empty(device, (1, 1, keys, 128), "bfloat16"),
+    )
+    launches = launches_of(device, lambda: xpu.attention(q, k, k, causal=True))
+    arena = device._context.driver.allocations[-1]
+    assert len(launches) > 2
+    assert arena < program.BLOCK_BYTES + 2 * keys * 140
+
+
+def test_one_plan_serves_a_growing_number_of_keys(best):
+    q, k, v = operands(1, 1, 1, 60, 32).values()
+    plans_made = []
+    for keys in (50, 51, 59):
+        check("attention", best, q=q, k=k[:, :, :keys].copy(), v=v[:, :, :keys].copy())
+        plans_made.append(xpu.attention._cache.plans_made)
+    assert len(set(plans_made)) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"q": np.zeros((2, 3, 32))}, ValueError, r"q has shape \(2, 3, 32\); give it the axes"),
+        ({"k": np.zeros((2, 2, 5, 40))}, ValueError, "k has heads of 40 elements"),
+        ({"q": np.zeros((2, 2, 3, 64))}, ValueError, "q has heads of 64 elements, but k of 32"),
+        ({"q": np.zeros((2, 3, 3, 32))}, ValueError, "q has 3 heads, which is no multiple"),
+        ({"q": np.zeros((1, 2, 3, 32))}, ValueError, "q has 1 sequences, but k has 2"),
+        ({"v": np.zeros((2, 2, 6, 32))}, ValueError, r"but v has \(2, 2, 6, 32\)"),
+        ({"v": np.zeros((2, 2, 5, 32), "i1")}, TypeError, "v has dtype int8"),
+        ({"k": np.broadcast_to(0.0, (2, 2, 1 << 25, 32))}, ValueError, "pass at most"),
+        ({"starts": [0]}, ValueError, "starts has shape .* one entry for each sequence"),
+        ({"lengths": [1.5, 2]}, TypeError, "lengths must be an int, not float"),
+        ({"lengths": np.ones(2)}, TypeError, "lengths has dtype float64"),
+        ({"bias": np.zeros((3, 4))}, ValueError, r"bias has shape \(3, 4\)"),
+        ({"bias": np.zeros((3, 5), bool)}, TypeError, "bias has dtype bool"),
+        ({"causal": 1}, TypeError, "causal must be True or False"),
+        ({"scale": np.ones(1)}, TypeError, "scale must be a number"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    for module in (xpu, xpu.reference):
+        with pytest.raises(error, match=message):
+            module.attention(**{**operands(2, 1, 3, 5, 32), **arguments})

@@ -1,0 +1,78 @@
+"""Attention on a GPU's matrix units: the sizes for kernels_src/attention/matrix."""
+
+from typing import NamedTuple
+
+from xpu.core.integers import cdiv, next_power_of_two, round_up
+from xpu.core.iteration import cuts
+from xpu.kernels.attention.problem import Attention, Tile, launch, most_tasks, pack_blocks
+from xpu.reference.attention_signatures import block_bytes
+from xpu.runtime.dispatch import Family
+from xpu.runtime.program import Builder
+
+ALIGNMENT = 16
+MERGE_GROUP = 128
+
+_BAND = 16  # heads
+TURING_BYTES = 64 << 10
+WAVE_SIZES = {"MMA": 32, "MFMA": 64, "WMMA": 32}
+_REGISTERS = 1 << 16  # of one of NVIDIA's multiprocessors
+
+
+class Waves(NamedTuple):
+    pieces: int  # of 16 values, for one wave
+    at_once: int  # pieces that wgmma multiplies before it waits; 0 for any other instruction
+    stages: int
+    registers: int  # that a thread may take on NVIDIA's GPUs
+
+
+def _kind(builder: Builder) -> str:
+    return str(builder.variant.defines.get("TILE", "MMA"))
+
+
+def tile(builder: Builder, problem: Attention) -> Tile:
+    """A short sequence is one task, which then reads k and v once and writes no blocks."""
+    is_short = problem.dim <= 64 and _kind(builder) == "MMA" and 64 < problem.rows <= 128
+    rows = 128 if is_short else max(next_power_of_two(min(problem.rows, 64)), 16)
+    return Tile(rows, True, builder.info.units * (8 if rows < 64 else 1))
+
+
+def waves(builder: Builder, problem: Attention, rows: int) -> Waves:
+    pieces, is_fused = problem.dim // 16, problem.views.blocks is None
+    is_pipelined = _kind(builder) == "MMA" and builder.info.shared_bytes > TURING_BYTES
+    stages = 2 if is_pipelined and not is_fused else 1
+    if rows < 64:  # Reading sets the pace, and more waves have more of it in flight.
+        return Waves(cdiv(pieces, cdiv(pieces, 4)), 0, stages, 168)
+    if builder.variant.family is Family.HOPPER:
+        registers = 128 if pieces <= 4 else 168 if pieces <= 8 else 255
+        return Waves(pieces, min(round_up(pieces, 2), 8), stages, registers)
+    each = cdiv(pieces, cdiv(pieces, 8))
+    return Waves(each, 0, stages, 128 if each <= 4 else 168)
+
+
+def pack(builder: Builder, problem: Attention, blocks: int) -> None:
+    group = 128 if problem.dim <= 64 else 256
+    pack_blocks(builder, "matrix/pack.c", problem, {"TILE": _kind(builder)}, group, blocks)
+
+
+def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
+    kind, dim, each = _kind(builder), problem.dim, waves(builder, problem, rows)
+    shares, is_long = cdiv(dim // 16, each.pieces), not problem.views.partials and problem.runs > 1
+    group = rows // 16 * shares * WAVE_SIZES[kind]
+    defines: dict[str, int | str] = {
+        "TILE": kind,
+        "TILE_ROWS": rows,
+        "WAVE_PIECES": each.pieces,
+        "HOPPER": int(each.at_once > 0),
+        "AT_ONCE": each.at_once,
+        "STAGES": each.stages,
+        "RESIDENTS": max(min(_REGISTERS // (each.registers * group), 8), 1),
+        "LONG": int(is_long),
+    }
+    # Only CUDA has more shared memory than a kernel can declare.
+    stage = block_bytes(dim) + (0 if problem.views.blocks else 9 * dim)
+    shared = each.stages * stage + (rows + 1) * round_up(dim, 32) if kind == "MMA" else 0
+    most, kept = most_tasks(builder, problem, rows), rows * shares * each.pieces * 64
+    sizes = {"runs": problem.runs, "band": _BAND if problem.causal else 1, "shared": shared}
+    for cut in cuts(tasks, min(most, max(builder.block_bytes // kept, 1)) if is_long else most):
+        ready = problem.given(room=builder.temporary((cut[1], kept), "uint8") if is_long else None)
+        launch(builder, "matrix/attend.c", ready, defines, cut[1], group, tasks=cut, **sizes)

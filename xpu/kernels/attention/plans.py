@@ -1,0 +1,144 @@
+"""Attention of any size and home, as launches: quantize keys, attend, and add up split runs."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from xpu.core.integers import cdiv
+from xpu.core.iteration import cuts
+from xpu.core.view import View
+from xpu.kernels.attention import cpu, matrix, portable
+from xpu.kernels.attention.problem import Attention, Operands, Planner, launch
+from xpu.kernels.loops.elementwise import copy, fill_with_zeros
+from xpu.kernels.placement import is_reachable, staged
+from xpu.reference.attention_signatures import BLOCK, Keys, block_bytes
+from xpu.runtime.dispatch import Family
+from xpu.runtime.program import Builder
+
+_TOKENS = ("out", "q", "k", "v")
+_OF_QUERIES = ("out", "q", "bias")
+
+
+def attention(
+    builder: Builder, out: View, q: View, keys: Keys, causal: bool, bias: View | None, scale: View
+) -> None:
+    if not (out.size and keys.k.size):
+        fill_with_zeros(builder, out)
+        return
+    assert scale.constant is not None
+    views = _operands(keys)._replace(out=out, q=q, bias=bias)
+    for piece in _pieces(builder, Attention(views, q.shape[3], scale.constant, causal)):
+        with _placed(builder, piece) as problem:
+            _attend(builder, problem)
+
+
+def append_to_cache(builder: Builder, cache: View, keys: Keys) -> None:
+    if keys.k.size:
+        dim, views = keys.k.shape[3], _operands(keys)
+        with _placed(builder, _with_cache(builder, Attention(views, dim), cache)) as problem:
+            _planner(builder).pack(builder, problem, cdiv(problem.keys + BLOCK - 1, BLOCK))
+
+
+def attend_to_cache(
+    builder: Builder, out: View, q: View, cache: View, lengths: View, scale: View
+) -> None:
+    assert scale.constant is not None
+    if out.size:
+        views = Operands(out, q, lengths=_by_sequence(lengths, cache.shape[1]))
+        problem = _with_cache(builder, Attention(views, q.shape[3], scale.constant, True), cache)
+        with _placed(builder, problem) as problem:
+            _attend(builder, problem)
+
+
+def _planner(builder: Builder) -> Planner:
+    if builder.variant.family is Family.CPU:
+        return cpu
+    return (
+        matrix
+        if "TILE" in builder.variant.defines or builder.variant.family is Family.HOPPER
+        else portable
+    )
+
+
+def _by_sequence(view: View, heads: int) -> View:
+    return view.relaid((view.shape[0], heads, 1, 1), (view.strides[0], 0, 0, 0))
+
+
+def _operands(keys: Keys) -> Operands:
+    starts, lengths = (view and _by_sequence(view, keys.k.shape[1]) for view in keys[2:])
+    return Operands(k=keys.k, v=keys.v, starts=starts, lengths=lengths)
+
+
+def _with_cache(builder: Builder, problem: Attention, cache: View) -> Attention:
+    if not (is_reachable(builder, cache) and cache.narrowed(2, 0, 1).is_aligned(16)):
+        raise ValueError(f"cache is not in the memory of {builder.device}; make it with new_cache")
+    first, size = 4 * problem.dim, block_bytes(problem.dim)
+    blocks = cache.blocked(2, first, (cache.shape[2] - first) // size, size)
+    return problem.given(blocks=blocks, anchor=cache.blocked(2, 0, 1, first))
+
+
+def _pieces(builder: Builder, problem: Attention) -> Iterator[Attention]:
+    """Sequences, or heads of one, few enough that their temporaries fit a block."""
+    batches, heads = problem.batches, problem.heads
+    moving = [view for view in problem.views if view and not is_reachable(builder, view)]
+    size = cdiv(problem.keys, BLOCK) * block_bytes(problem.dim) + sum(
+        view.unbroadcast().size * view.itemsize // (batches * heads) for view in moving
+    )
+    if batches * heads * size <= builder.block_bytes:
+        yield problem
+        return
+    most = max(builder.block_bytes // size, 1)
+    for sequences, (first, count) in itertools.product(
+        cuts(batches, max(most // heads, 1)), cuts(heads, most)
+    ):
+        views = {}
+        for name, view in problem.views._asdict().items():
+            each = problem.shared if name in _OF_QUERIES else 1
+            views[name] = view and view.narrowed(0, *sequences).narrowed(
+                1, each * first, each * count
+            )
+        yield problem.given(**views)
+        builder.checkpoint()
+
+
+@contextmanager
+def _placed(builder: Builder, problem: Attention) -> Iterator[Attention]:
+    """Where kernels reach it, with each token's elements side by side and aligned."""
+    views = {name: view for name, view in problem.views._asdict().items() if view}
+    with ExitStack() as leaving:
+        written = {0} if "out" in views else ()
+        there = leaving.enter_context(staged(builder, [*views.values()], written))
+        views = dict(zip(views, there, strict=True))
+        for name in _TOKENS:
+            if (view := views.get(name)) and not _fits(view, _planner(builder).ALIGNMENT):
+                views[name] = builder.temporary(view.shape, view.dtype)
+                if name == "out":
+                    leaving.callback(copy, builder, view, views[name])
+                else:
+                    copy(builder, views[name], view)
+        yield problem.given(**views)
+
+
+def _fits(view: View, alignment: int) -> bool:
+    return view.strides[3] == view.itemsize and view.narrowed(3, 0, 1).is_aligned(alignment)
+
+
+def _attend(builder: Builder, problem: Attention) -> None:
+    planner, heads = _planner(builder), problem.batches * problem.heads
+    tile = planner.tile(builder, problem)
+    tasks = heads * cdiv(problem.rows, tile.rows)
+    if problem.views.blocks is None and not (tile.can_fuse and problem.rows <= tile.rows):
+        shape = problem.batches, problem.heads, cdiv(problem.keys, BLOCK), block_bytes(problem.dim)
+        problem = problem.given(blocks=builder.temporary(shape, "uint8"))
+        planner.pack(builder, problem.given(out=None, q=None), shape[2])
+
+    partials = heads, problem.rows, problem.runs, problem.dim + 4
+    fits = 4 * math.prod(partials) <= builder.block_bytes
+    if problem.runs > 1 and tasks < tile.least_tasks and fits:
+        problem = problem.given(partials=builder.temporary(partials, "float32"))
+        planner.attend(builder, problem, tile.rows, tasks * problem.runs)
+        group = planner.MERGE_GROUP
+        launch(builder, "merge.c", problem, {}, heads * problem.rows, group, runs=problem.runs)
+    else:
+        planner.attend(builder, problem, tile.rows, tasks)

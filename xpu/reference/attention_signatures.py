@@ -1,0 +1,137 @@
+"""What attention accepts. An op and its reference both start here."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpu.core import arguments, dtypes
+from xpu.core.symbols import example
+from xpu.core.view import View, constant, host_view
+
+BLOCK = 64  # keys whose weights share a scale
+DIMS = range(32, 257, 16)
+MAX_TOKENS = 1 << 24
+
+_AXES = "(batch, heads, tokens, dim)"
+
+
+class Keys(NamedTuple):
+    k: View
+    v: View
+    starts: View | None
+    lengths: View | None
+
+
+def block_bytes(dim: int) -> int:
+    """The codes of a block of keys and values, and three float32 terms for each token."""
+    return BLOCK * (2 * dim + 12)
+
+
+def cache_bytes(tokens: int, dim: int) -> int:
+    """For one head of one sequence: its first key in float32, and then blocks."""
+    return 4 * dim + -(-tokens // BLOCK) * block_bytes(dim)
+
+
+def _tokens(name: str, value: Any) -> View:
+    view = arguments.typed(name, value, dtypes.FLOATS)
+    if view.ndim != 4:
+        raise ValueError(f"{name} has shape {view.shape}; give it the axes {_AXES}")
+    if view.shape[3] not in DIMS:
+        raise ValueError(
+            f"{name} has heads of {view.shape[3]} elements, but they must have 32 to 256, in steps "
+            "of 16; fill them up with zeros, and pass the scale"
+        )
+    if view.shape[2] > MAX_TOKENS:
+        raise ValueError(f"{name} has {view.shape[2]} tokens; pass at most {MAX_TOKENS}")
+    return view
+
+
+def _for_each_sequence(name: str, value: Any, batch: int) -> View | None:
+    if value is None:
+        return None
+    if isinstance(value, list | tuple):
+        view = host_view(name, np.array([arguments.integer(name, n) for n in value], np.int64))
+    else:
+        view = arguments.typed(name, value, ("int32", "int64"))
+    if view.shape != (batch,):
+        raise ValueError(
+            f"{name} has shape {view.shape}; give it one entry for each sequence, as in {(batch,)}"
+        )
+    return view
+
+
+def _keys(k: Any, v: Any, starts: tuple[str, Any], lengths: Any) -> Keys:
+    keys, values = _tokens("k", k), _tokens("v", v)
+    if keys.shape != values.shape:
+        raise ValueError(f"k has shape {keys.shape}, but v has {values.shape}; match them")
+    spans = (_for_each_sequence(*each, keys.shape[0]) for each in (starts, ("lengths", lengths)))
+    return Keys(keys, values, *spans)
+
+
+def _queries(q: Any, name: str, batch: int, heads: int) -> View:
+    queries = _tokens("q", q)
+    if queries.shape[0] != batch:
+        raise ValueError(f"q has {queries.shape[0]} sequences, but {name} has {batch}; match them")
+    if queries.shape[1] and (not heads or queries.shape[1] % heads):
+        raise ValueError(
+            f"q has {queries.shape[1]} heads, which is no multiple of the {heads} of {name}; "
+            f"both must have the axes {_AXES}"
+        )
+    return queries
+
+
+def _scale(value: Any, dim: int) -> View:
+    if value is None:
+        return constant(dtypes.float_word(1 / np.sqrt(np.float32(dim))), "float32")
+    if not arguments.is_scalar(value):
+        raise TypeError(f"scale must be a number, not {type(value).__name__}")
+    return arguments.floats("scale", value)
+
+
+def attention(
+    q: Any, k: Any, v: Any, causal: Any, starts: Any, lengths: Any, bias: Any, scale: Any
+) -> tuple[View, Keys, View | None, View, str]:
+    """The queries, the keys, the bias, the scale as a constant, and the result's dtype."""
+    keys = _keys(k, v, ("starts", starts), lengths)
+    batch, heads, count, dim = keys.k.shape
+    queries = _queries(q, "k", batch, heads)
+    if queries.shape[3] != dim:
+        raise ValueError(f"q has heads of {queries.shape[3]} elements, but k of {dim}; match them")
+    if not isinstance(example(causal), bool | np.bool_):
+        raise TypeError(f"causal must be True or False, not {type(example(causal)).__name__}")
+    if bias is not None:
+        bias, shape = arguments.typed("bias", bias, dtypes.FLOATS), (*queries.shape[:3], count)
+        pairs = zip(reversed(bias.shape), reversed(shape), strict=False)
+        if bias.ndim > 4 or any(given != 1 and given != full for given, full in pairs):
+            raise ValueError(
+                f"bias has shape {bias.shape}; pass one that broadcasts to (batch, heads, queries, "
+                f"keys), which is {shape}"
+            )
+        bias = bias.broadcast_to(shape)
+    alike = queries.dtype == keys.k.dtype == keys.v.dtype != "float64"
+    return queries, keys, bias, _scale(scale, dim), queries.dtype if alike else "float32"
+
+
+def _cache(value: Any, dim: int | None = None) -> View:
+    cache = arguments.typed("cache", value, ("uint8",))
+    if cache.ndim != 3 or (dim and (cache.shape[2] - 4 * dim) % block_bytes(dim)):
+        raise ValueError(f"cache has shape {cache.shape}; make it with new_cache, for these heads")
+    return cache
+
+
+def append_to_cache(cache: Any, k: Any, v: Any, positions: Any, lengths: Any) -> tuple[View, Keys]:
+    keys = _keys(k, v, ("positions", positions), lengths)
+    held = _cache(cache, keys.k.shape[3])
+    if held.shape[:2] != keys.k.shape[:2]:
+        raise ValueError(
+            f"k has {keys.k.shape[:2]} sequences and heads, but cache {held.shape[:2]}; match them"
+        )
+    return held, keys
+
+
+def attend_to_cache(q: Any, cache: Any, lengths: Any, scale: Any) -> tuple[View, View, View, View]:
+    queries = _queries(q, "cache", *_cache(cache).shape[:2])
+    batch, _, _, dim = queries.shape
+    if (counts := _for_each_sequence("lengths", lengths, batch)) is None:
+        raise TypeError("lengths must be an array, not None")
+    return queries, _cache(cache, dim), counts, _scale(scale, dim)
