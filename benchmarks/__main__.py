@@ -25,6 +25,7 @@ from benchmarks import (
     scans,
     searches,
     startup,
+    weights,
 )
 from benchmarks.measure import measure
 from benchmarks.work import CPU, Work
@@ -45,14 +46,15 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
     title = f"{info.name}, {info.driver}, {next(iter(device._variants('matmul')))}"
     if name == "cpu":
         works = (
-            each.cpu_works() for each in (on_host, layers, attention, scans, cpu_products, searches)
+            each.cpu_works()
+            for each in (on_host, layers, attention, scans, cpu_products, weights, searches)
         )
         yield title, chain(*works), False
         return
     if torch.cuda.is_available():
         works = (
             each.gpu_works()
-            for each in (calls, on_gpu, layers, attention, scans, products, searches)
+            for each in (calls, on_gpu, layers, attention, scans, products, weights, searches)
         )
         yield title, chain(*works), True
     else:

@@ -11,7 +11,7 @@ import xpu
 from benchmarks.on_gpu import normal
 from benchmarks.products import graph_of, halves, on_hopper
 from benchmarks.work import Run, Work, assert_bits, on_host
-from xpu.ops.weight import Weight
+from xpu import Weight
 
 QUANTIZED, EIGHT_BITS, FLOAT32 = "a Quantized", "8 bits", "torch float32"
 K, N = 4096, 14336

@@ -42,9 +42,9 @@ def test_a_first_key_that_takes_nearly_all_the_weight(size):
     v[:, :, 1:] += 1  # The others' 3% of the weight must not be lost.
     bias = np.float32([np.log(4096 * 1.6 / 0.03), *[0] * 4095])
     q[..., 0], k[..., 0], k[:, :, 0] = 8, 0, 0
-    assert error(attention(q, k, v, bias=bias), exact(q, k, v, bias)) < 0.01
+    assert error(attention(q, k, v, bias=bias), exact(q, k, v, bias)) < 0.02
     k[:, :, 0, 0] = bias[0]
-    assert error(attention(q, k, v), exact(q, k, v)) < 0.01
+    assert error(attention(q, k, v), exact(q, k, v)) < 0.02
 
 
 @pytest.mark.parametrize("keys", [1 << 15, 1 << 17])

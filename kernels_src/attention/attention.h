@@ -6,6 +6,7 @@
  * they last from call to call.
  *
  * SHARED query heads attend to each head of keys. The rows of that head are their queries, in turn.
+ * With PACKED, sequences share one axis of tokens, in the result and q too, and LENGTHS has their ends.
  */
 #include "attention/softmax.h"
 
@@ -37,10 +38,15 @@ XPU_FN uint32_t entry(const Attention* p, int k, int type, uint32_t batch, uint3
 XPU_FN Head head_at(const Attention* p, uint32_t index) {
   const Params* params = p->params;
   const uint32_t batch = index / params->heads, keys = params->keys;
+#if PACKED
+  const uint32_t start = entry(p, STARTS, TYPE6, batch, 0, params->tokens), end = entry(p, LENGTHS, TYPE7, batch, 0, params->tokens);
+  const Head head = {batch, index % params->heads, start, 0, min_u32(max_u32(end, start) - start, keys)};
+#else
   const uint32_t first = entry(p, STARTS, TYPE6, batch, 0, CACHED ? params->blocks * BLOCK : keys);
   const uint32_t most = CACHED ? min_u32(keys, params->blocks * BLOCK - first) : keys - first;
   const uint32_t length = entry(p, LENGTHS, TYPE7, batch, most, most), begin = CACHED ? first : 0;
   const Head head = {batch, index % params->heads, first - begin, begin, begin + length};
+#endif
   return head;
 }
 
@@ -64,13 +70,17 @@ XPU_FN uint32_t share_begin(const Params* params, uint32_t next) {
   return params->first + (uint64_t)params->tasks * (xpu_group_id(0) + next) / xpu_num_groups(0);
 }
 
+/* The rows that each head has room for, and those that this one has. */
 XPU_FN uint32_t row_count(const Params* params) { return params->queries * SHARED; }
+XPU_FN uint32_t rows_in(const Params* params, Head head) { return PACKED ? head.end * SHARED : row_count(params); }
 
 /* In the result, q or the bias. Past the last row this gives that again. */
 XPU_FN Bytes row_address(const Attention* p, int k, Head head, uint32_t row) {
-  row = min_u32(row, row_count(p->params) - 1);
-  return address(p, k, head.batch, head.head * SHARED + row % SHARED, row / SHARED);
+  row = min_u32(row, rows_in(p->params, head) - 1);
+  return address(p, k, head.batch, head.head * SHARED + row % SHARED, row / SHARED + (PACKED && k != BIAS ? head.start : 0));
 }
+
+XPU_FN uint32_t column_in_bias(Head head, uint32_t position) { return PACKED ? position : head.start + position; }
 
 /* How many keys a row may attend to. */
 XPU_FN uint32_t visible_to(const Params* params, Head head, uint32_t row) {
@@ -80,7 +90,7 @@ XPU_FN uint32_t visible_to(const Params* params, Head head, uint32_t row) {
 }
 
 XPU_FN float with_bias(const Attention* p, Bytes row, Head head, uint32_t position, float score) {
-  Bytes there = row + min_u32(head.start + position, p->params->keys - 1) * p->params->of[BIAS].key;
+  Bytes there = row + min_u32(column_in_bias(head, position), p->params->keys - 1) * p->params->of[BIAS].key;
   return biased(score, xpu_impl_float(decoded(TYPE8, read_element(TYPE8, there))));
 }
 
@@ -102,6 +112,7 @@ XPU_FN Task task_at(const Attention* p, uint32_t index) {
   Task task = {head_at(p, top + index % height), top + index % height, (tiles - 1 - index / height) * TILE_ROWS, run * RUN, 0};
   task.end = max_u32(cdiv(visible_to(params, task.head, task.row + TILE_ROWS - 1), BLOCK), 1);
   if (SPLIT) task.end = min_u32(task.end, task.first + RUN);
+  if (PACKED && task.row >= rows_in(params, task.head)) task.end = 0;
   return task;
 }
 

@@ -13,6 +13,7 @@ KERNEL(const Params params) {
   wait_for_previous_grid();
   const uint32_t head_index = xpu_group_id(0) / row_count(&params), row = xpu_group_id(0) % row_count(&params);
   const Head head = head_at(&p, head_index);
+  if (row >= rows_in(&params, head)) return;
   const uint32_t runs = cdiv(visible_to(&params, head, row), RUN * BLOCK);
   XPU_GLOBAL const float* partial = partial_of(&p, head_index, row, 0);
 

@@ -10,7 +10,9 @@ from tests.support.compare import assert_same, check, check_resident, checks
 from tests.support.layouts import any_layout, seeds
 from tests.support.recording import empty, idle_device, launches_of
 from xpu.kernels.attention import plans
+from xpu.ops.attention import packed_attention
 from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
+from xpu.reference import attending
 from xpu.runtime import program
 from xpu.verification.attention_cases import heads, operands
 from xpu.verification.inputs import moderate, noise
@@ -107,6 +109,22 @@ def test_a_full_cache_drops_what_finds_no_room(best):
     append_to_cache(cache, k, v, np.int32([64, 999]), np.int32([1, 1]))
     expected = xpu.reference.attention(q, k[:, :, :64], v[:, :, :64], causal=True)
     assert_same(attend_to_cache(q, cache, np.int32([70, 64])), expected)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "longest", "has_bias"),
+    [([5, 0, 100, 1, 64, 0], 128, False), ([70, 1, 530], 576, True), ([9], 16, False)],
+)
+def test_packed_sequences_give_the_bits_that_each_gives_alone(best, lengths, longest, has_bias):
+    offsets = np.cumsum([0, *lengths], dtype=np.int32)
+    fused = heads((offsets[-1], 3, 2, 32), "bfloat16", 1)
+    bias = heads((2, longest, longest), "float32", 2) if has_bias else None
+    there = xpu.asarray(fused, device=best)
+    y = np.asarray(packed_attention(*(there[:, i] for i in range(3)), offsets, longest, bias=bias))
+    assert_same(y, attending.packed_attention(*fused.swapaxes(0, 1), offsets, longest, bias=bias))
+    count, last = lengths[-1], fused[None, offsets[-2] :].transpose(2, 0, 3, 1, 4)
+    alone = xpu.reference.attention(*last, bias=bias[:, :count, :count] if has_bias else None)
+    assert_same(y[offsets[-2] :], alone[0].swapaxes(0, 1))
 
 
 @pytest.mark.parametrize("arch", ["sm_61", "sm_90", "gfx942"])

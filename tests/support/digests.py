@@ -21,6 +21,8 @@ DIGESTS = {
     "norms": "7bd35dde42f12854",
     "softmax": "43759b6ccd883501",
     "rope": "8c28fc3c83dffa85",
+    "weights": "ee8dbb4d58d97994",
+    "attention": "eb44e310fc30564d",
 }
 
 

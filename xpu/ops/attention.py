@@ -4,7 +4,7 @@ from typing import Any
 
 from xpu import reference
 from xpu.kernels.attention import plans
-from xpu.reference import attention_signatures
+from xpu.reference import attending, attention_signatures
 from xpu.runtime.device import Device
 from xpu.tracing.call import op
 from xpu.tracing.trace import lower, result
@@ -36,4 +36,26 @@ def attention(
     q, keys, bias, factor, dtype = checked
     y = result(q.shape, dtype, (*(axis for axis in q.axis_order() if axis != 3), 3), out=out)
     lower(plans.attention, y, q, keys, bool(causal), bias, factor)
+    return y
+
+
+@op(attending.packed_attention, rows=("q", "k", "v", "offsets"), name="attention")
+def packed_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    offsets: Any,
+    longest: int,
+    *,
+    bias: Any = None,
+    scale: float | None = None,
+    device: Device | str | None = None,
+) -> Any:
+    """The bits of `attention` for sequences that lie end to end in `(tokens, heads, dim)`. Private.
+
+    Sequence i is from `offsets[i]` to `offsets[i + 1]`, and no longer than `longest`. `bias` is
+    `(heads, longest, longest)`, for each alike. A token of no sequence may get any result.
+    """
+    packed, dtype = attention_signatures.packed_attention(q, k, v, offsets, longest, bias, scale)
+    lower(plans.packed_attention, y := result(packed.q.shape, dtype), packed)
     return y

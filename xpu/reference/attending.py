@@ -4,6 +4,7 @@ Scores are in octaves (base-2 logarithms), and have the logarithm of their value
 the weights that they give multiply the values' codes as they are.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,3 +180,17 @@ def attention(
         tokens = tokens_of(k[b, :, real], v[b, :, real], anchor)
         y[b] = attend(q[b], tokens, visible, bias, factor.numpy())
     return rounded(y, dtype)
+
+
+def packed_attention(
+    q: Any, k: Any, v: Any, offsets: Any, longest: int, *, bias: Any = None, scale: Any = None
+) -> Values:
+    packed, dtype = attention_signatures.packed_attention(q, k, v, offsets, longest, bias, scale)
+    whole = [on_host(*each).transpose(1, 0, 2) for each in zip("qkv", packed[:3], strict=True)]
+    y = rounded(np.zeros(packed.q.shape, np.float32), dtype)
+    for start, end in itertools.pairwise(on_host("offsets", packed.offsets).clip(0, len(y))):
+        count = min(max(end - start, 0), longest)
+        added = packed.bias and on_host("bias", packed.bias)[:, :count, :count]
+        alone = (x[None, :, start : start + count] for x in whole)
+        y[start : start + count] = attention(*alone, bias=added, scale=scale)[0].transpose(1, 0, 2)
+    return y

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpu.core import arguments, dtypes
 from xpu.core.symbols import example
-from xpu.core.view import View, constant, host_view
+from xpu.core.view import Shape, View, constant, host_view
 
 BLOCK = 64  # keys whose weights share a scale
 DIMS = range(32, 257, 16)
@@ -20,6 +20,16 @@ class Keys(NamedTuple):
     v: View
     starts: View | None
     lengths: View | None
+
+
+class Packed(NamedTuple):
+    q: View
+    k: View
+    v: View
+    offsets: View
+    longest: int
+    bias: View | None
+    scale: View
 
 
 def block_bytes(dim: int) -> int:
@@ -88,6 +98,23 @@ def _scale(value: Any, dim: int) -> View:
     return arguments.floats("scale", value)
 
 
+def _bias(value: Any, shape: Shape) -> View | None:
+    if value is None:
+        return None
+    bias = arguments.typed("bias", value, dtypes.FLOATS)
+    pairs = zip(reversed(bias.shape), reversed(shape), strict=False)
+    if bias.ndim > len(shape) or any(given != 1 and given != full for given, full in pairs):
+        raise ValueError(
+            f"bias has shape {bias.shape}; pass one that broadcasts to {shape}, "
+            "whose last axes are the heads, the queries and the keys"
+        )
+    return bias.broadcast_to(shape)
+
+
+def _dtype(q: View, k: View, v: View) -> str:
+    return q.dtype if q.dtype == k.dtype == v.dtype != "float64" else "float32"
+
+
 def attention(
     q: Any, k: Any, v: Any, causal: Any, starts: Any, lengths: Any, bias: Any, scale: Any
 ) -> tuple[View, Keys, View | None, View, str]:
@@ -99,17 +126,27 @@ def attention(
         raise ValueError(f"q has heads of {queries.shape[3]} elements, but k of {dim}; match them")
     if not isinstance(example(causal), bool | np.bool_):
         raise TypeError(f"causal must be True or False, not {type(example(causal)).__name__}")
-    if bias is not None:
-        bias, shape = arguments.typed("bias", bias, dtypes.FLOATS), (*queries.shape[:3], count)
-        pairs = zip(reversed(bias.shape), reversed(shape), strict=False)
-        if bias.ndim > 4 or any(given != 1 and given != full for given, full in pairs):
-            raise ValueError(
-                f"bias has shape {bias.shape}; pass one that broadcasts to (batch, heads, queries, "
-                f"keys), which is {shape}"
-            )
-        bias = bias.broadcast_to(shape)
-    alike = queries.dtype == keys.k.dtype == keys.v.dtype != "float64"
-    return queries, keys, bias, _scale(scale, dim), queries.dtype if alike else "float32"
+    added = _bias(bias, (*queries.shape[:3], count))
+    return queries, keys, added, _scale(scale, dim), _dtype(queries, keys.k, keys.v)
+
+
+def packed_attention(
+    q: Any, k: Any, v: Any, offsets: Any, longest: Any, bias: Any, scale: Any
+) -> tuple[Packed, str]:
+    q, k, v = (arguments.typed(*each, dtypes.FLOATS) for each in (("q", q), ("k", k), ("v", v)))
+    if q.ndim != 3 or q.shape[2] not in DIMS or not q.shape == k.shape == v.shape:
+        raise ValueError(
+            f"q, k and v have the shapes {q.shape}, {k.shape} and {v.shape}; give them all one "
+            "shape (tokens, heads, dim), with a dim of 32 to 256 in steps of 16"
+        )
+    offsets = arguments.typed("offsets", offsets, ("int32",))
+    if offsets.ndim != 1 or not offsets.size:
+        raise ValueError(f"offsets has shape {offsets.shape}; give it the shape (sequences + 1,)")
+    longest = arguments.integer("longest", longest)
+    if not 0 <= longest <= MAX_TOKENS:
+        raise ValueError(f"longest is {longest}; it must be from 0 to {MAX_TOKENS}")
+    bias, longest = _bias(bias, (q.shape[1], longest, longest)), min(longest, q.shape[0])
+    return Packed(q, k, v, offsets, longest, bias, _scale(scale, q.shape[2])), _dtype(q, k, v)
 
 
 def _cache(value: Any, dim: int | None = None) -> View:

@@ -51,8 +51,8 @@ XPU_FN void mask(float* found, const Attention* p, Head head, uint32_t row, uint
   const int32_t visible = visible_to(p->params, head, row) - first;
   if (TYPE8 != UNUSED) {
     Bytes bias = row_address(p, BIAS, head, row);
-    if (head.start + first + BLOCK <= p->params->keys && p->params->of[BIAS].key == element_size(TYPE8)) {
-      bias += (uint64_t)(head.start + first) * element_size(TYPE8);
+    if (column_in_bias(head, first) + BLOCK <= p->params->keys && p->params->of[BIAS].key == element_size(TYPE8)) {
+      bias += (uint64_t)column_in_bias(head, first) * element_size(TYPE8);
       VECTORISED for (int j = 0; j < BLOCK; j++)
         found[j] = biased(found[j], xpu_impl_float(decoded(TYPE8, read_element(TYPE8, bias + j * element_size(TYPE8)))));
     } else {
@@ -142,7 +142,7 @@ XPU_FN void store_row(const Room& room, const Attention* p, const Task& task, ui
 }
 
 XPU_FN void run_task(Room& room, const Attention* p, const Task& task) {
-  const uint32_t rows = min_u32(TILE_ROWS, row_count(p->params) - task.row);
+  const uint32_t rows = min_u32(TILE_ROWS, rows_in(p->params, task.head) - task.row);
   quantize_queries(room, p, task, rows);
   for (uint32_t start = task.first; start < task.end; start += RUN) {
     for (uint32_t row = 0; row < cdiv(rows, 2) * 2; row++) room.run[row] = {}, room.run_level[row] = LOWEST_LEVEL;

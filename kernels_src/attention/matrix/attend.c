@@ -51,7 +51,7 @@ XPU_FN void add_earlier_runs(Run* run, const Attention* p, int i, Join join) {
 
 XPU_FN void store_row(const Run* run, const Wave* wave, const Attention* p, const Task* task, int i, float weight, int32_t level) {
   const uint32_t row = task->row + row_of(wave, i), left = 16 * wave->piece + lane_column();
-  if (row >= row_count(p->params)) return;
+  if (row >= rows_in(p->params, task->head)) return;
 #if SPLIT
   float* partial = partial_of(p, task->head_index, row, task->first / RUN);
   EACH_FOUR if (wave->piece + piece < PIECES) *(Words4*)(partial + left + 16 * piece + e) = chunk_of(&run->values[i][piece][e]);
@@ -92,7 +92,7 @@ KERNEL(const Params params) {
   const Attention p = ATTENTION;
   wait_for_previous_grid();
   const Task task = task_at(&p, params.first + xpu_group_id(0));
-  if (SPLIT && task.first >= task.end) return;
+  if ((SPLIT || PACKED) && task.first >= task.end) return;
   XPU_SHARED Arrivals arrivals;
   const Stages stages = open_stages(room, &arrivals, &p, &task);
   quantize_queries(room + STAGES * STAGE, query_scales, &p, &task);
@@ -104,7 +104,7 @@ KERNEL(const Params params) {
   wave.queries = room + STAGES * STAGE + wave.row / BAND_ROWS * BAND_ROWS;
   EACH_ROW wave.query_scale[i] = finite_scale(query_scales[row_of(&wave, i)]);
   const uint32_t top = task.row + wave.row / BAND_ROWS * BAND_ROWS, seen_by_all = uniform(visible_to(&params, task.head, task.row + wave.row));
-  const uint32_t seen_by_any = uniform(top < row_count(&params) ? visible_to(&params, task.head, top + BAND_ROWS - 1) : 0);
+  const uint32_t seen_by_any = uniform(top < rows_in(&params, task.head) ? visible_to(&params, task.head, top + BAND_ROWS - 1) : 0);
 
   Run run;
   float weight[ROWS];

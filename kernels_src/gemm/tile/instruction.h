@@ -1,4 +1,5 @@
-/* The file of the matrix instruction that TILE names, for the signs SIGNED1 and SIGNED2. */
+/* The file of the instruction that TILE names, for the signs SIGNED1 and SIGNED2. */
+#define DOT4 0
 #define MMA 1
 #define MFMA 2
 #define WMMA 3
@@ -7,6 +8,8 @@
 #include "gemm/tile/mma.h"
 #elif TILE == MFMA
 #include "gemm/tile/mfma.h"
-#else
+#elif TILE == WMMA
 #include "gemm/tile/wmma.h"
+#else
+#include "gemm/tile/dot4.h"
 #endif

@@ -14,11 +14,6 @@
  *   held(block, r, j)              one of the lane's sums
  *   SIGNED_ONLY                    if 1, its loads take 128 off unsigned bytes, and `filled` is given
  */
-#define DOT4 0
-#define MMA 1
-#define MFMA 2
-#define WMMA 3
-
 typedef XPU_SHARED_PTR Words4* Lines;
 
 /* The chunks of a line are swizzled, so that the same one of 8 lines lies in 8 different banks. */
@@ -26,15 +21,7 @@ XPU_FN Lines chunk_at(Lines lines, uint32_t line, uint32_t chunk) {
   return lines + line * CHUNKS + (chunk ^ (CHUNKS >= 8 ? line % 8 : line / 2 % 4));
 }
 
-#if TILE == MMA
-#include "gemm/tile/mma.h"
-#elif TILE == MFMA
-#include "gemm/tile/mfma.h"
-#elif TILE == WMMA
-#include "gemm/tile/wmma.h"
-#else
-#include "gemm/tile/dot4.h"
-#endif
+#include "gemm/tile/instruction.h"
 
 enum { BLOCKS_M = WAVE_M / 16, BLOCKS_N = WAVE_N / 16, SLICES = 16 * CHUNKS / SLICE };
 

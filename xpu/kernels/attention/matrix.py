@@ -5,6 +5,7 @@ from typing import NamedTuple
 from xpu.core.integers import cdiv, next_power_of_two, round_up
 from xpu.core.iteration import cuts
 from xpu.kernels.attention.problem import Attention, Tile, launch, most_tasks, pack_blocks
+from xpu.kernels.gemm.tiled import TURING_BYTES, WAVE_SIZES
 from xpu.reference.attention_signatures import block_bytes
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
@@ -13,8 +14,6 @@ ALIGNMENT = 16
 MERGE_GROUP = 128
 
 _BAND = 16  # heads
-TURING_BYTES = 64 << 10
-WAVE_SIZES = {"MMA": 32, "MFMA": 64, "WMMA": 32}
 _REGISTERS = 1 << 16  # of one of NVIDIA's multiprocessors
 
 

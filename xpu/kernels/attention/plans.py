@@ -12,7 +12,7 @@ from xpu.kernels.attention import cpu, matrix, portable
 from xpu.kernels.attention.problem import Attention, Operands, Planner, launch
 from xpu.kernels.loops.elementwise import copy, fill_with_zeros
 from xpu.kernels.placement import is_reachable, staged
-from xpu.reference.attention_signatures import BLOCK, Keys, block_bytes
+from xpu.reference.attention_signatures import BLOCK, Keys, Packed, block_bytes
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
 
@@ -31,6 +31,32 @@ def attention(
     for piece in _pieces(builder, Attention(views, q.shape[3], scale.constant, causal)):
         with _placed(builder, piece) as problem:
             _attend(builder, problem)
+
+
+def packed_attention(builder: Builder, out: View, packed: Packed) -> None:
+    (tokens, _, dim), count, longest = out.shape, packed.offsets.size - 1, packed.longest
+    if not (out.size and count and longest):
+        return
+    assert packed.scale.constant is not None
+    views = Operands(*(view.permuted((1, 0, 2)).with_axis(0) for view in (out, *packed[:3])))
+    views = views._replace(starts=packed.offsets, bias=packed.bias)
+    with _placed(builder, Attention(views, dim, packed.scale.constant, tokens=tokens)) as whole:
+        views, heads = whole.views, whole.heads
+        assert views.starts is not None
+        problem = whole.given(
+            **{
+                name: getattr(views, name)
+                .narrowed(2, 0, longest)
+                .permuted((1, 2, 3))
+                .with_axis(0, count)
+                for name in _TOKENS
+            },
+            starts=_by_sequence(views.starts.narrowed(0, 0, count), heads),
+            lengths=_by_sequence(views.starts.narrowed(0, 1, count), heads),
+            bias=views.bias and views.bias.with_axis(0, count),
+        )
+        for piece in _pieces(builder, problem):
+            _attend(builder, piece)
 
 
 def append_to_cache(builder: Builder, cache: View, keys: Keys) -> None:

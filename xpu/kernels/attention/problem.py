@@ -29,6 +29,7 @@ class Params(NamedTuple):
     heads: u32  # of keys
     queries: u32
     keys: u32
+    tokens: u32  # of all packed sequences
     blocks: u32  # that each head has room for
     scale: u32
     causal: u32
@@ -59,6 +60,7 @@ class Attention(NamedTuple):
     dim: int
     scale: int = 0  # float32 bits
     causal: bool = False
+    tokens: int | None = None  # Where sequences are packed, each view spans only the longest.
 
     @property
     def _keys(self) -> View:
@@ -142,6 +144,7 @@ def launch(
         "DIM": problem.dim,
         "SHARED": problem.shared,
         "CACHED": int(views.anchor is not None),
+        "PACKED": int(problem.tokens is not None),
         "FUSED": int(views.blocks is None),
         "SPLIT": int(views.partials is not None),
         "ROTATION_SIGNS": rotation.SIGNS & 0xFFFF,
@@ -152,6 +155,7 @@ def launch(
         problem.heads,
         problem.queries,
         problem.keys,
+        0 if problem.tokens is None else problem.tokens,
         views.blocks.shape[2] if views.blocks else 0,
         problem.scale,
         int(problem.causal),

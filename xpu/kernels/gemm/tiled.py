@@ -16,7 +16,7 @@ RUNS: tuple[int, ...] = (64, 128)
 
 _GROUP = 256
 _STRIP = 32  # columns that gemv.c takes at a time
-_WAVE_SIZES = {"MMA": 32, "MFMA": 64, "WMMA": 32, "DOT4": _GROUP}
+WAVE_SIZES = {"MMA": 32, "MFMA": 64, "WMMA": 32, "DOT4": _GROUP}
 
 
 class Tile(NamedTuple):
@@ -112,7 +112,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STAGES": tile.stages,
         "ALIGNED": int(gemm.has_aligned_rows()),
     }
-    groups, group = tile_count(gemm, tile.m, tile.n), tile.waves * _WAVE_SIZES[kind]
+    groups, group = tile_count(gemm, tile.m, tile.n), tile.waves * WAVE_SIZES[kind]
     # Only CUDA has more shared memory than a kernel can declare.
     shared = tile.stages * tile.stage_bytes if kind == "MMA" else 0
     problem.launch(builder, "tiles.c", gemm, defines, groups, group, shared=shared, dependent=True)
