@@ -137,5 +137,10 @@ def torch():
 
 
 @pytest.fixture(scope="session")
+def transformers(torch):
+    return needs.module("transformers")
+
+
+@pytest.fixture(scope="session")
 def jax():
     return needs.module("jax")

@@ -5,16 +5,6 @@ import logging
 import pytest
 
 import xpu
-from tests.support import needs
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def home(request, torch):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        needs.missing("torch-gpu", "this torch has no GPU")
-    request.getfixturevalue("cpu" if request.param == "cpu" else "gpu")
-    torch.manual_seed(0)
-    return request.param
 
 
 def two_layers(torch, home):
@@ -97,3 +87,51 @@ def test_convert_leaves_and_logs_what_it_must(torch, cpu, caplog):
 def test_convert_of_a_bare_layer_names_from_float(torch):
     with pytest.raises(TypeError, match="from_float"):
         xpu.nn.convert(torch.nn.Linear(2, 2))
+
+
+both_kinds = pytest.mark.parametrize("exact", [False, True])
+
+
+@both_kinds
+def test_hooks_their_handles_and_attributes_stay(torch, home, exact):
+    model, x = two_layers(torch, home), torch.randn(3, 48, device=home)
+    handle = model[2].register_forward_hook(lambda layer, given, y: 0 * y)
+    model[0].register_forward_pre_hook(lambda layer, a, k: ((a[0][:2],), k), with_kwargs=True)
+    model[0].note = "mine"
+    xpu.nn.convert(model, exact=exact)
+    assert torch.equal(model(x), torch.zeros(2, 9, device=home))
+    handle.remove()
+    assert model(x).all()
+    assert model[0].note == "mine"
+
+
+@both_kinds
+def test_a_pruned_layer_is_converted_and_a_patched_one_stays(torch, cpu, exact):
+    from torch.nn.utils import prune
+
+    model, x = two_layers(torch, "cpu"), torch.randn(3, 48)
+    prune.l1_unstructured(model[0], "weight", 0.5)
+    model[2].forward = lambda x: x[:, :5]
+    expected = model(x)
+    torch.testing.assert_close(xpu.nn.convert(model, exact=exact)(x), expected, atol=0.03, rtol=0)
+    assert [isinstance(each, torch.nn.Linear) for each in model[::2]] == [False, True]
+
+
+@both_kinds
+def test_a_weight_can_be_read_but_not_changed(torch, home, exact):
+    model = two_layers(torch, home)
+    floats = model[0].weight.bfloat16()
+    weight = xpu.nn.convert(model, exact=exact).bfloat16()[0].weight
+    assert (weight.shape, weight.dtype, weight.device) == ((72, 48), floats.dtype, floats.device)
+    assert (weight - floats).abs().max() < 0.004
+    with pytest.raises(RuntimeError, match="cannot be changed"):
+        weight.data.mul_(2)
+
+
+def test_arguments_that_do_nothing_get_a_warning(torch, cpu):
+    with pytest.warns(UserWarning, match="skip has 'lm_haed', but no module"):
+        model = xpu.nn.convert(two_layers(torch, "cpu"), skip=("lm_haed",))
+    with pytest.warns(UserWarning, match="no linear layer of this Sequential was converted"):
+        xpu.nn.convert(model)
+    with pytest.raises(ValueError, match="bits is 4"):
+        xpu.nn.convert(model, bits=4)

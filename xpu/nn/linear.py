@@ -1,22 +1,25 @@
-"""An int8 linear layer for PyTorch, for inference."""
+"""An int8 linear layer, whose weight is two plain tensors."""
 
 from __future__ import annotations
 
-import logging
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import xpu
+from xpu.nn.float_weight import FloatWeight
+from xpu.nn.inference import refuse_backward
 
-__all__ = ["Linear", "convert"]
+_CONV1D = "transformers.pytorch_utils", "Conv1D"
 
-_log = logging.getLogger(__name__)
 
-# Their forward passes read a child's `.weight` instead of calling it.
-_READERS_OF_WEIGHTS = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
+def float_matrix(layer: torch.nn.Module) -> torch.Tensor | None:
+    """The weight `(N, K)` of a float linear layer. transformers' Conv1D is one, transposed."""
+    if isinstance(layer, torch.nn.Linear):
+        return layer.weight.detach()
+    is_conv1d = (type(layer).__module__, type(layer).__name__) == _CONV1D
+    return layer.weight.detach().T if is_conv1d else None
 
 
 def _linear(
@@ -27,10 +30,7 @@ def _linear(
 
 
 def _refuse_backward(gradient: torch.Tensor, features: int) -> torch.Tensor:
-    raise RuntimeError(
-        "xpu.nn.Linear is for inference and has no backward pass; "
-        "train the float model, and convert it afterwards"
-    )
+    return refuse_backward()
 
 
 # torch.compile traces the backward pass even if nobody runs it. So the refusal is an op too.
@@ -50,6 +50,9 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
     Make one with `from_float`. The constructor gives zeros, for `load_state_dict` to fill.
     """
 
+    __module__ = "xpu.nn"  # Pickles name the class as users do.
+    _dtype = torch.float32  # of the model around it
+
     def __init__(
         self,
         in_features: int,
@@ -60,6 +63,7 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
+        self._dtype = dtype or torch.get_default_dtype()
         parts = {
             "qweight": torch.zeros(out_features, in_features, dtype=torch.int8, device=device),
             "scale": torch.ones(out_features, 1, dtype=torch.float32, device=device),
@@ -71,19 +75,27 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
     @classmethod
     def from_float(cls, layer: torch.nn.Linear) -> Linear:
         """A new layer with the weight quantized by rows. `layer` is left as it is."""
-        if not isinstance(layer, torch.nn.Linear):
+        if (weight := float_matrix(layer)) is None:
             raise TypeError(
                 f"layer must be a torch.nn.Linear, not {type(layer).__name__}; "
                 "for a whole model, use xpu.nn.convert"
             )
-        weight, bias = layer.weight.detach(), layer.bias
-        made = cls(layer.in_features, layer.out_features, bias is not None, "meta", weight.dtype)
+        (n, k), bias = weight.shape, layer.bias
+        made = cls(k, n, bias is not None, "meta", weight.dtype)
         if not weight.is_meta:
             quantized = xpu.quantize_dynamic(weight.contiguous())
             made.qweight, made.scale = quantized.values, quantized.scale
             made.bias = None if bias is None else bias.detach().clone()
         made.train(layer.training)
         return made
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """The floats that the codes stand for, to read."""
+        codes, scale = self.qweight, self.scale
+        if torch.compiler.is_compiling():
+            return (codes * scale).to(self._dtype)
+        return FloatWeight(lambda: codes * scale, codes.shape, self._dtype, codes.device)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         is_traced = torch.compiler.is_compiling() or (x.requires_grad and torch.is_grad_enabled())
@@ -96,6 +108,7 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """`.to()`, `.half()` and their kin move the codes and scales, but never cast them."""
         kept = self.qweight, self.scale
+        self._dtype = fn(self.scale.new_empty(0, dtype=self._dtype)).dtype
 
         def without_cast(tensor: torch.Tensor) -> torch.Tensor:
             if (
@@ -106,37 +119,3 @@ class Linear(torch.nn.Module):  # type: ignore[misc]
             return fn(tensor)
 
         return super()._apply(without_cast, recurse)
-
-
-def convert(model: torch.nn.Module, skip: Collection[str] = ("lm_head",)) -> torch.nn.Module:
-    """Replace each `torch.nn.Linear` of a model with an int8 `Linear`, in place.
-
-    `skip` names layers, or modules that hold them, by their dotted path or any stretch of it.
-    Subclasses, tied weights and layers whose parent reads `.weight` stay too. Each layer that stays
-    is logged to "xpu.nn" at the level INFO.
-    """
-    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.nn.Linear):
-        raise TypeError(
-            f"model must be a torch.nn.Module that holds layers, not {type(model).__name__}; "
-            "for a single layer, use xpu.nn.Linear.from_float"
-        )
-    skip = [skip] if isinstance(skip, str) else list(skip)
-    uses = Counter(id(each) for _, each in model.named_parameters(remove_duplicate=False))
-    replacements = []
-    for path, layer in model.named_modules():
-        if isinstance(layer, torch.nn.Linear):
-            parent_path, _, name = path.rpartition(".")
-            parent = model.get_submodule(parent_path)
-            reasons = {
-                "skip names it": any(f".{each}." in f".{path}." for each in skip),
-                "its parent reads its weight": isinstance(parent, _READERS_OF_WEIGHTS),
-                f"it is a {type(layer).__name__}": type(layer) is not torch.nn.Linear,
-                "its weight is tied": uses[id(layer.weight)] > 1,
-            }
-            if reason := next((text for text, holds in reasons.items() if holds), None):
-                _log.info("%s stays in floats, because %s", path, reason)
-            else:
-                replacements.append((parent, name, Linear.from_float(layer)))
-    for parent, name, layer in replacements:  # Only now, so that an error leaves the model whole.
-        setattr(parent, name, layer)
-    return model

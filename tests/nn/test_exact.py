@@ -1,0 +1,94 @@
+"""convert(exact=True) on torch's own modules."""
+
+import copy
+import io
+import logging
+import pickle
+
+import pytest
+
+import xpu
+
+
+def block(torch, home):
+    nn = torch.nn
+    layers = nn.LayerNorm(48), nn.Linear(48, 72), nn.GELU("tanh"), nn.RMSNorm(72, 1e-3), nn.SiLU()
+    model = nn.Sequential(*layers, nn.Linear(72, 9, bias=False))
+    for each in model.parameters():
+        nn.init.normal_(each)
+    return model.to(home)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_it_gives_the_bits_of_the_reference(torch, home, bits):
+    model, x, ops = block(torch, "cpu"), torch.randn(2, 5, 48), xpu.reference
+    gain, shift, up, bias, other, down = (each.detach() for each in model.parameters())
+    up, down = (xpu.Weight(each, bits=bits, device="numpy") for each in (up, down))
+    h = ops.gelu(ops.linear(ops.layer_norm(x, gain, shift), up, bias), "tanh")
+    expected = torch.from_numpy(ops.linear(ops.silu(ops.rms_norm(h, other, 1e-3)), down))
+    made_there = xpu.nn.convert(copy.deepcopy(model).to(home), exact=True, bits=bits)
+    moved = xpu.nn.convert(model, exact=True, bits=bits).to(home)
+    for each in (made_there, moved, pickle.loads(pickle.dumps(moved)), copy.deepcopy(moved)):
+        assert torch.equal(each(x.to(home)).cpu(), expected)
+    assert torch.equal(made_there.cpu()(x), expected)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_state_dict_fills_another_model_even_on_the_meta_device(torch, home, bits):
+    saved, fresh, empty = (
+        xpu.nn.convert(block(torch, where), exact=True, bits=bits) for where in (home, home, "meta")
+    )
+    x = torch.randn(3, 48, device=home)
+    with pytest.raises(RuntimeError, match="made on the meta device"):
+        empty[1](x)
+    torch.save(saved.state_dict(), file := io.BytesIO())
+    state = torch.load(io.BytesIO(file.getvalue()))
+    fresh.load_state_dict(state)
+    empty.load_state_dict(state, assign=True)
+    assert torch.equal(fresh(x), saved(x))
+    assert torch.equal(empty.to(home)(x), saved(x))
+
+
+def test_a_state_that_does_not_fit_is_refused(torch, cpu):
+    model = xpu.nn.convert(block(torch, "cpu"), exact=True)
+    state = model.state_dict()
+    for changed, message in (
+        (block(torch, "cpu").state_dict(), 'Missing key.*"1.format"'),
+        (
+            state | {"1.format": torch.tensor([2, 48, 8, 1])},
+            "1: this Weight was saved in version 2",
+        ),
+        (state | {"1.format": torch.tensor([1, 40, 8, 1])}, r"weight of \(72, 40\), the model of"),
+        (state | {"1.codes": state["1.codes"].float()}, "damaged"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            model.load_state_dict(changed)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_a_cast_and_torch_compile(torch, home, dtype):
+    model = xpu.nn.convert(block(torch, home), exact=True).to(dtype := getattr(torch, dtype))
+    y = model(x := torch.randn(3, 48, dtype=dtype, device=home))
+    assert y.dtype == dtype
+    assert torch.equal(torch.compile(model, backend="aot_eager")(x), y)
+    with pytest.raises(RuntimeError, match="for inference"):
+        y.sum().backward()
+
+
+def test_a_module_is_replaced_for_its_formula_and_not_for_its_name(torch, cpu, caplog):
+    class OtherNorm(torch.nn.RMSNorm):
+        def forward(self, x):
+            return super().forward(x.abs())
+
+    class ClippedGELU(torch.nn.GELU):
+        def forward(self, x):
+            return super().forward(x).clamp(max=10)
+
+    nn = torch.nn
+    odd = OtherNorm(8, 1e-5), ClippedGELU(), nn.LayerNorm((2, 8)), nn.LogSigmoid()
+    usual = nn.LayerNorm(8, elementwise_affine=False), nn.Tanh(), nn.Sigmoid(), nn.Linear(8, 8)
+    with caplog.at_level(logging.INFO, "xpu.nn"):
+        model = xpu.nn.convert(nn.Sequential(*odd, nn.ReLU(), *usual), exact=True)
+    assert tuple(model[:4]) == odd
+    assert not set(model) & set(usual)
+    assert [message.split()[0] for message in caplog.messages] == ["0", "1", "2", "3"]
