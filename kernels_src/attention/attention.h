@@ -103,13 +103,15 @@ typedef struct {
 /* Long tasks start first. They do so in bands of heads, whose blocks fit a cache together. */
 XPU_FN Task task_at(const Attention* p, uint32_t index) {
   const Params* params = p->params;
-  const uint32_t tiles = cdiv(row_count(params), TILE_ROWS), in_run = params->batches * params->heads * tiles;
+  const uint32_t tiles = FUSED ? 1 : cdiv(row_count(params), TILE_ROWS), in_run = params->batches * params->heads * tiles;
   const uint32_t run = SPLIT ? index / in_run : 0;
   index -= run * in_run;
-  const uint32_t top = index / tiles / params->band * params->band;
-  const uint32_t height = min_u32(params->band, params->batches * params->heads - top);
-  index -= top * tiles;
-  Task task = {head_at(p, top + index % height), top + index % height, (tiles - 1 - index / height) * TILE_ROWS, run * RUN, 0};
+  uint32_t head = index / tiles, tile = index % tiles;
+  if (!FUSED && params->band > 1) {
+    const uint32_t top = head / params->band * params->band, height = min_u32(params->band, params->batches * params->heads - top);
+    head = top + (index - top * tiles) % height, tile = (index - top * tiles) / height;
+  }
+  Task task = {head_at(p, head), head, (tiles - 1 - tile) * TILE_ROWS, run * RUN, 0};
   task.end = max_u32(cdiv(visible_to(params, task.head, task.row + TILE_ROWS - 1), BLOCK), 1);
   if (SPLIT) task.end = min_u32(task.end, task.first + RUN);
   if (PACKED && task.row >= rows_in(params, task.head)) task.end = 0;

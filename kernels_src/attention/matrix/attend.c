@@ -81,6 +81,23 @@ XPU_FN uint32_t uniform(uint32_t x) {
 #endif
 }
 
+/* A short task would spend much of its time waiting for memory. So its last wave, which has the least
+ * to quantize, asks L2 for the tokens of the task that will take this one's place. */
+XPU_FN void prefetch_successor(const Attention* p) {
+#if TILE == MMA && FUSED && AHEAD >= 0
+  const uint32_t index = xpu_group_id(0) + AHEAD, lane = xpu_local_id(0) - (GROUP - WAVE);
+  if (lane >= WAVE || index >= p->params->tasks) return;
+  const Task task = task_at(p, p->params->first + index);
+  const auto prefetch = [](int type, Bytes token) {
+    UNROLLED for (int i = 0; i < DIM * element_size(type); i += 128) asm volatile("prefetch.global.L2 [%0];" :: "l"(token + i));
+  };
+  ROLLED for (uint32_t i = lane; i < TILE_ROWS && task.first < task.end; i += WAVE) {
+    prefetch(TYPE1, row_address(p, Q, task.head, i));
+    prefetch(TYPE2, token_address(p, K, task.head, task.first * BLOCK + i)), prefetch(TYPE3, token_address(p, V, task.head, task.first * BLOCK + i));
+  }
+#endif
+}
+
 #if TILE == MMA
 XPU_KERNEL __launch_bounds__(GROUP, RESIDENTS) NAME(PARAMETERS(const Params params)) {
   extern __shared__ __align__(128) Words4 room[];
@@ -97,6 +114,7 @@ KERNEL(const Params params) {
   const Stages stages = open_stages(room, &arrivals, &p, &task);
   quantize_queries(room + STAGES * STAGE, query_scales, &p, &task);
   publish_stores();
+  prefetch_successor(&p);
 
   Wave wave;
   const uint32_t number = uniform(xpu_local_id(0) % GROUP / WAVE);

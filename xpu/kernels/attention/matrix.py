@@ -57,6 +57,7 @@ def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
     kind, dim, each = _kind(builder), problem.dim, waves(builder, problem, rows)
     shares, is_long = cdiv(dim // 16, each.pieces), not problem.views.partials and problem.runs > 1
     group = rows // 16 * shares * WAVE_SIZES[kind]
+    residents = max(min(_REGISTERS // (each.registers * group), 8), 1)
     defines: dict[str, int | str] = {
         "TILE": kind,
         "TILE_ROWS": rows,
@@ -64,7 +65,8 @@ def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
         "HOPPER": int(each.at_once > 0),
         "AT_ONCE": each.at_once,
         "STAGES": each.stages,
-        "RESIDENTS": max(min(_REGISTERS // (each.registers * group), 8), 1),
+        "RESIDENTS": residents,
+        "AHEAD": residents * builder.info.units,
         "LONG": int(is_long),
     }
     # Only CUDA has more shared memory than a kernel can declare.
