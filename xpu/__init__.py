@@ -83,11 +83,12 @@ __all__ = [
 _pickles.keep_released_paths()
 
 if TYPE_CHECKING:
+    from xpu import models as models
     from xpu import nn as nn
 else:
 
     def __getattr__(name: str) -> object:
-        """`xpu.nn` imports torch, so it waits until it is used."""
-        if name != "nn":
+        """`xpu.nn` imports torch, so it waits until it is used, and so do the models."""
+        if name not in ("nn", "models"):
             raise AttributeError(f"module 'xpu' has no attribute {name!r}")
-        return importlib.import_module("xpu.nn")
+        return importlib.import_module(f"xpu.{name}")

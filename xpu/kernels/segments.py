@@ -1,0 +1,32 @@
+"""Sums over runs of rows."""
+
+from typing import NamedTuple
+
+from xpu.core.integers import cdiv
+from xpu.core.view import View
+from xpu.kernels.loops.layout import type_name
+from xpu.kernels.placement import staged
+from xpu.runtime.dispatch import Family
+from xpu.runtime.program import Builder
+from xpu.runtime.spec import KernelSpec, i64, u32
+
+_STRIP = 64  # columns
+
+
+class Params(NamedTuple):
+    row_stride: i64
+    start_stride: i64
+    end_stride: i64
+    rows: u32
+    columns: u32
+
+
+def segment_sum(builder: Builder, sums: View, x: View, starts: View, ends: View) -> None:
+    if not sums.size:
+        return
+    group = 1 if builder.variant.family is Family.CPU else min(_STRIP, builder.info.max_group)
+    defines: dict[str, int | str] = {"TYPE": type_name(x), "STRIP": _STRIP}
+    kernel = KernelSpec("ops/segment_sum.c", defines, 4, Params, group, dependent=True)
+    with staged(builder, [sums, x, starts, ends], {0}) as views:
+        params = Params(*(view.strides[0] for view in views[1:]), *x.shape)
+        builder.launch(kernel, sums.shape[0] * cdiv(x.shape[1], _STRIP), views, params, (0,))

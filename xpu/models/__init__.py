@@ -1,0 +1,6 @@
+"""Whole models, text in and answer out, with the same bits on every device."""
+
+from xpu.models.embedder import Embedder
+from xpu.models.reranker import Reranker
+
+__all__ = ["Embedder", "Reranker"]

@@ -1,0 +1,105 @@
+"""A model's settings and tensors, and the fingerprint of what was read. No file is ever run."""
+
+import functools
+import hashlib
+import json
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from numpy.typing import NDArray
+
+from xpu.core.view import Shape
+from xpu.files import tensors
+from xpu.models.settings import Settings
+from xpu.models.source import Folder
+
+_WEIGHTS = "model.safetensors"
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+
+
+class Fingerprint:
+    """Of named parts, in any order. Tensors are hashed by a thread while they are quantized."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._parts: dict[str, Future[Any]] = {}
+
+    def add(self, name: str, content: Any) -> None:
+        self._parts[name] = self._thread.submit(hashlib.sha256, content)
+
+    def add_json(self, name: str, value: Any) -> None:
+        self.add(name, json.dumps(value, sort_keys=True).encode())
+
+    def finish(self) -> str:
+        self._thread.shutdown()
+        parts = sorted((name, part.result().hexdigest()) for name, part in self._parts.items())
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class Checkpoint:
+    """The files in a model's folder, or in one below it."""
+
+    def __init__(self, source: Folder, fingerprint: Fingerprint, below: str = "") -> None:
+        self.source, self.fingerprint, self._below = source, fingerprint, PurePosixPath(below)
+        self._readers: dict[str, tensors.Reader] = {}
+
+    def below(self, folder: str) -> "Checkpoint":
+        return Checkpoint(self.source, self.fingerprint, folder)
+
+    def where(self, file: str) -> str:
+        return f"{self._below / file} of {self.source.name}"
+
+    def has(self, file: str) -> bool:
+        return self.source.find(str(self._below / file)) is not None
+
+    def path(self, file: str, fix: str = "download the model again") -> Path:
+        if (path := self.source.find(str(self._below / file))) is None:
+            raise FileNotFoundError(f"{self.source.name} has no {self._below / file}; {fix}")
+        return path
+
+    def json(self, file: str) -> Any:
+        try:
+            return json.loads(self.path(file).read_bytes())
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise ValueError(
+                f"{self.where(file)} is not JSON ({error}); write or download it again"
+            ) from None
+
+    def settings(self, file: str, optional: bool = False) -> Settings:
+        return Settings(
+            self.where(file), {} if optional and not self.has(file) else self.json(file)
+        )
+
+    @functools.cached_property
+    def files_of_tensors(self) -> dict[str, str]:
+        if self.has(_WEIGHTS):
+            return dict.fromkeys(self._reader(_WEIGHTS).names, _WEIGHTS)
+        if self.has(index := f"{_WEIGHTS}.index.json"):
+            shards = self.settings(index).get("weight_map", dict)
+            return {name: str(file) for name, file in shards.items()}
+        pickle = next((file for file in self.source.listing() if file.endswith(_PICKLES)), None)
+        raise FileNotFoundError(
+            f"{self.source.name} has no {self._below / _WEIGHTS}"
+            + (f", only the pickle {pickle}, which could run code" if pickle else "")
+            + "; use a model with safetensors weights, as save_pretrained writes them"
+        )
+
+    def _reader(self, file: str) -> tensors.Reader:
+        if file not in self._readers:
+            self._readers[file] = tensors.Reader(self.path(file))
+        return self._readers[file]
+
+    def tensor(self, role: str, name: str, shape: Shape) -> NDArray[Any]:
+        """A memory map of it. The fingerprint knows it by its role, whatever the file calls it."""
+        file = self.files_of_tensors.get(name)
+        if file is None or name not in (reader := self._reader(file)).names:
+            raise ValueError(f"{self.where(file or _WEIGHTS)} lacks {name}; use a complete model")
+        values = reader.mapped(name)
+        if values.shape != shape or values.dtype.kind in "iu":
+            raise ValueError(
+                f"{self.where(file)} holds {name} as {values.dtype.name} {values.shape}, but the "
+                f"settings call for floats {shape}; use the weights that belong to them"
+            )
+        self.fingerprint.add(f"{role} {values.dtype.name} {shape}", values.view("uint8").data)
+        return values

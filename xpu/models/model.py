@@ -1,0 +1,97 @@
+"""What all models share: where they came from, their fingerprint, and pickling by reference."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any, Generic, Self, TypeVar
+
+from xpu.models.checkpoint import Checkpoint, Fingerprint
+from xpu.models.source import locate
+from xpu.runtime import choice
+from xpu.runtime.device import Device
+
+Parts = TypeVar("Parts")
+
+_loading = threading.Lock()
+
+
+class Model(Generic[Parts]):
+    fingerprint: str
+    """Of the weights, the settings and the tokenizer. Equal ones give equal bits anywhere."""
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        chosen = choice.choose(device, {}, floats=True)
+        source, fingerprint = locate(model, revision), Fingerprint()
+        self._name, self._revision = source.name, source.revision
+        self._loaded = chosen, self._load(Checkpoint(source, fingerprint), chosen)
+        self.fingerprint = fingerprint.finish()
+
+    def _load(self, checkpoint: Checkpoint, device: Device) -> Parts:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Device, Parts]:
+        """An unpickled model loads when it is first used, so a scheduler never does."""
+        kind: Any = type(self)
+        with _loading:
+            return _shared(kind, self._name, self._revision, self.fingerprint)._loaded  # type: ignore[no-any-return]
+
+    @property
+    def _parts(self) -> Parts:
+        return self._loaded[1]
+
+    @property
+    def device(self) -> Device:
+        return self._loaded[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in ("_name", "_revision", "fingerprint")}
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        revision = f", revision={self._revision!r}" if self._revision else ""
+        return f"{type(self).__name__}({self._name!r}{revision})"
+
+
+@functools.lru_cache(maxsize=4)
+def _shared(kind: Any, name: str, revision: str | None, fingerprint: str) -> Any:
+    """A worker gets a pickle with each task."""
+    model = kind(name, revision=revision)
+    if model.fingerprint != fingerprint:
+        raise ValueError(
+            f"{name} has the fingerprint {model.fingerprint} here, but had {fingerprint} where it "
+            "was pickled; give every machine the same files"
+        )
+    return model
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    try:
+        value.isascii() or value.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{name} has a lone surrogate at character {error.start}, which is no text; "
+            "decode its bytes with the right encoding"
+        ) from None
+    return value
+
+
+def texts_of(texts: Any) -> list[str]:
+    if isinstance(texts, str | bytes | set | frozenset | dict) or not isinstance(texts, Iterable):
+        hint = "; for one text pass [text]" if isinstance(texts, str) else ""
+        raise TypeError(f"texts must be a list of str, not {type(texts).__name__}{hint}")
+    return [text(f"texts[{k}]", each) for k, each in enumerate(texts)]
