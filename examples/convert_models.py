@@ -71,8 +71,9 @@ for name, model in decoders(AutoModelForCausalLM.from_pretrained(DECODER).float(
     divergence[name] = float((right.exp() * (right - logs)).sum(1).mean())
     same = (logs.argmax(1) == right.argmax(1)).float().mean()
     print(
-        f"  {name:14} KL {divergence[name]:.4f}  same top token {same:.0%}  {megabytes(model):.0f} MB"
-        f"  reads {windows.shape[1] / reading:.0f} tokens/s  writes {32 / writing:.1f} tokens/s"
+        f"  {name:14} KL {divergence[name]:.4f}  same top token {same:.0%}"
+        f"  {megabytes(model):.0f} MB  reads {windows.shape[1] / reading:.0f} tokens/s"
+        f"  writes {32 / writing:.1f} tokens/s"
     )
 
 print(f"{ENCODER} on {HOME}, embedding docstrings")

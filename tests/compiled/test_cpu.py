@@ -19,13 +19,16 @@ from xpu.verification.cases import CASES
 
 
 def kernels(*features):
-    """One of each file that `xpu verify` uses, for each sign pair."""
+    """One of each file that `xpu verify` uses, for each sign pair and layout of weights."""
     features = frozenset({*features, "portable", "zerocopy", "fp64"})
     device = replace(idle_device("cpu", is_cpu=True, units=2), features=features)
     cases = [(op, case) for op in CASES for case in CASES[op]() if not case.resident]
     launches = launches_of(device, lambda: [runner.run(*each, device) for each in cases])
     specs = (each.function for each in launches)
-    return {(k.file, k.defines.get("SIGNED1"), k.defines.get("SIGNED2")): k for k in specs}.values()
+    return {
+        (k.file, k.defines.get("SIGNED1"), k.defines.get("SIGNED2"), k.defines.get("PACKED")): k
+        for k in specs
+    }.values()
 
 
 def listing(tmp_path, kernel):
@@ -54,6 +57,8 @@ def test_each_x86_variant_has_its_instructions_and_no_later_ones(
     for kernel in gemms:
         code = listing(tmp_path, kernel)
         assert re.search(wanted, code)
+        if kernel.defines["PACKED"] == "NIBBLES":  # Those are too small to saturate it.
+            code = code.replace("vpmaddubsw", "vpmaddwd")
         assert not re.search(unwanted, code)
 
 

@@ -28,9 +28,8 @@ def test_the_longest_rows_need_no_local_memory(arch):
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
 def test_the_longest_rows_need_no_scratch(arch):
-    assert {amd.disassemble(arch, k.source).scratch for k in kernels_of(arch, rows_of_models)} == {
-        0
-    }
+    kernels = kernels_of(arch, rows_of_models)
+    assert {amd.disassemble(arch, kernel.source).scratch for kernel in kernels} == {0}
 
 
 @pytest.mark.parametrize("arch", nvidia.ARCHITECTURES)

@@ -84,7 +84,7 @@ XPU_FN uint32_t uniform(uint32_t x) {
 /* A short task would spend much of its time waiting for memory. So its last wave, which has the least
  * to quantize, asks L2 for the tokens of the task that will take this one's place. */
 XPU_FN void prefetch_successor(const Attention* p) {
-#if TILE == MMA && FUSED && AHEAD >= 0
+#if TILE == MMA && FUSED && !SPLIT && AHEAD >= 0
   const uint32_t index = xpu_group_id(0) + AHEAD, lane = xpu_local_id(0) - (GROUP - WAVE);
   if (lane >= WAVE || index >= p->params->tasks) return;
   const Task task = task_at(p, p->params->first + index);

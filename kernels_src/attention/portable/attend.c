@@ -79,7 +79,11 @@ XPU_FN void add_block(Run* run, Room room, Chunks block, float highest, int is_f
   }
 }
 
+#ifdef XPU_IMPL_CUDA /* Or ptxas spills, to fit more groups. */
+XPU_KERNEL __launch_bounds__(GROUP, 1) NAME(PARAMETERS(const Params params)) {
+#else
 KERNEL(const Params params) {
+#endif
   const Attention p = ATTENTION;
   wait_for_previous_grid();
   /* A task is one row, so a group may span heads or runs. */

@@ -40,12 +40,12 @@ def waves(builder: Builder, problem: Attention, rows: int) -> Waves:
     is_pipelined = _kind(builder) == "MMA" and builder.info.shared_bytes > TURING_BYTES
     stages = 2 if is_pipelined and not is_fused else 1
     if rows < 64:  # Reading sets the pace, and more waves have more of it in flight.
-        return Waves(cdiv(pieces, cdiv(pieces, 4)), 0, stages, 168)
+        return Waves(cdiv(pieces, cdiv(pieces, 4)), 0, stages, 255 if problem.views.bias else 168)
     if builder.variant.family is Family.HOPPER:
         registers = 128 if pieces <= 4 else 168 if pieces <= 8 else 255
         return Waves(pieces, min(round_up(pieces, 2), 8), stages, registers)
     each = cdiv(pieces, cdiv(pieces, 8))
-    return Waves(each, 0, stages, 128 if each <= 4 else 168)
+    return Waves(each, 0, stages, 128 if each <= 4 and is_pipelined else 168)
 
 
 def pack(builder: Builder, problem: Attention, blocks: int) -> None:

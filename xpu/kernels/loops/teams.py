@@ -58,7 +58,8 @@ def choose(builder: Builder, rows: Rows) -> Team:
     chunks = 2 * most if rows.is_alone else most
     size = max(next_power_of_two(cdiv(count, chunks * clusters)), 128)
     if size > largest or clusters == 1:
-        return Team(largest, most, band)
+        # Each chunk of each operand takes registers for its address.
+        return Team(largest, most if rows.is_alone else min(most, 4), band)
     return Team(size, chunks, band, cdiv(count, size * chunks))
 
 
