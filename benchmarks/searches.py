@@ -24,7 +24,7 @@ def _corpus(rows: int, home: str) -> xpu.Quantized:
     return xpu.Quantized(codes, torch.rand(rows, 1, device=home) / 1000 + 0.001)
 
 
-def _exact(queries: Any, corpus: Any, k: int) -> tuple[Any, Any]:
+def _exact(queries: Any, corpus: Any, k: int, where: Any) -> tuple[Any, Any]:
     """By torch's stable sort. Sums of 384 products of bytes are exact in float32."""
     is_scaled = isinstance(corpus, xpu.Quantized)
     if is_scaled:
@@ -32,11 +32,13 @@ def _exact(queries: Any, corpus: Any, k: int) -> tuple[Any, Any]:
     q, c = (queries.values, corpus.values) if is_scaled else (queries, corpus)
     scores = torch.cat([q.float() @ part.float().T for part in c.split(_CHECKED_ROWS)], dim=1)
     scores = scores * (queries.scale * corpus.scale.T) if is_scaled else scores.int()
+    if where is not None:
+        scores.masked_fill_(~where, -torch.inf if is_scaled else -(2**31))
     best = scores.sort(descending=True, stable=True)
     return best.values[:, :k], best.indices[:, :k]
 
 
-def _work(count: int, corpus: Any, k: int) -> tuple[Work, Any]:
+def _work(count: int, corpus: Any, k: int, where: Any = None) -> tuple[Work, Any]:
     """And the queries as codes."""
     is_scaled = isinstance(corpus, xpu.Quantized)
     floats = torch.randn(count, DIMENSIONS, device=(corpus.values if is_scaled else corpus).device)
@@ -45,10 +47,12 @@ def _work(count: int, corpus: Any, k: int) -> tuple[Work, Any]:
 
     def check(result: tuple[Any, Any]) -> None:
         some = sorted({0, count // 2, count - 1})
-        for got, expected in zip(result, _exact(queries[some], corpus, k), strict=True):
+        kept = where[some] if where is not None and where.ndim > 1 else where
+        for got, expected in zip(result, _exact(queries[some], corpus, k, kept), strict=True):
             assert torch.equal(got[some], expected)
 
-    return Work(partial(xpu.search, queries, corpus, k), check, None, tolerance=None), codes
+    search = partial(xpu.search, queries, corpus, k, where=where)
+    return Work(search, check, None, tolerance=None), codes
 
 
 def _torch_peers(queries: Any, codes: Any, k: int) -> dict[str, Run]:
@@ -106,6 +110,15 @@ def _against_itself(home: str, rows: int, count: int, change: str) -> Work:
     return replace(_work(count, corpus, 10)[0], peers=peers, targets={peer: target})
 
 
+def _filtered(home: str, rows: int, count: int, form: str, kept: str) -> Work:
+    corpus = _corpus(rows, home) if form == "Quantized" else _corpus(rows, home).values
+    shape = (count, rows) if kept == "half for each" else (rows,)
+    where = torch.rand(shape, device=home) < (1e-4 if kept == "few" else 0.5)
+    peers = {"unfiltered": _work(count, corpus, 10)[0].ours}
+    targets = {"unfiltered": 1 / 1.1 if where.ndim == 1 else 0}
+    return replace(_work(count, corpus, 10, where)[0], peers=peers, targets=targets)
+
+
 def _metric(home: str, rows: int, metric: str) -> Work:
     corpus = _corpus(rows, home)
     query = torch.randn(DIMENSIONS, device=home)
@@ -131,6 +144,11 @@ def _works(
         yield f"{title}, {count} queries, {form}", make
     for metric in ("cosine", "l2"):
         yield f"{title}, 1 query, {metric}", partial(_metric, home, rows, metric)
+    filters = [*itertools.product(targets, ("int8", "Quantized"), ["half"])]
+    filters += [(1, "Quantized", "few"), (256, "Quantized", "few")]
+    for count, form, kept in [*filters, (32, "Quantized", "half for each")]:
+        make = partial(_filtered, home, rows, count, form, kept)
+        yield f"{title}, {count} queries, {form}, where {kept}", make
     for count, k in itertools.product((1, 256), (100, 1000)):
         make = partial(_against_peers, home, rows, count, k, "Quantized", 0)
         yield f"{title}, {count} queries, top {k}", make

@@ -3,23 +3,48 @@
  * With RUNS, the candidates are the sort keys of runs of rows, and the result lists the best runs in
  * their own order. Else they are the `held` results so far and then fresh scores, and the results are
  * replaced, best first. A candidate's key is its sort key and then its position.
+ *
+ * With FILTERED, rows that the mask leaves out rank below NaN, and become empty places in the results.
  */
 #include "gemm/sort_keys.h"
 
+#define EMPTY_SCORE (!FLOAT_SCORES ? WORST_SCORE : DISTANCES ? 0x7F800000u : 0xFF800000u)
+
 typedef struct {
-  XPU_GLOBAL const uint32_t *held, *fresh;
-  uint32_t held_count, count;
+  XPU_GLOBAL const uint32_t *held, *fresh, *list;
+  XPU_GLOBAL const int64_t* rows; /* of those held */
+  XPU_GLOBAL const uint8_t* mask;
+  int64_t mask_step;
+  uint32_t held_count, count, run_bits, columns;
 } Candidates;
 
 XPU_FN uint32_t candidate(Candidates c, uint32_t position) {
   return RUNS || position >= c.held_count ? c.fresh[position - c.held_count] : c.held[position];
 }
 
+/* Where a fresh score's row is in this block of the corpus. The last run may reach past its end. */
+XPU_FN uint32_t column_of(Candidates c, uint32_t position) {
+  const uint32_t fresh = position - c.held_count;
+  return c.run_bits ? c.list[fresh >> c.run_bits] << c.run_bits | (fresh & ((1u << c.run_bits) - 1)) : fresh;
+}
+
+XPU_FN int is_kept(Candidates c, uint32_t position) {
+  if (!FILTERED) return 1;
+  if (position < c.held_count) return c.rows[position] >= 0;
+  const uint32_t column = column_of(c, position);
+  return (column < c.columns) & (c.mask[min_u32(column, c.columns - 1) * c.mask_step] != 0);
+}
+
+XPU_FN uint32_t rank_of(uint32_t value, int kept) {
+  if (RUNS) return value;
+  return !FILTERED ? sort_key(value) : kept ? max_u32(sort_key(value), 1) : 0;
+}
+
 /* Positions are below 2^POSITION_BITS, and lie right under the sort key so that no digit is wasted. */
 #define POSITION_BITS 23
 #define LAST_POSITION ((1u << POSITION_BITS) - 1)
-XPU_FN uint64_t key_of(uint32_t value, uint32_t position) {
-  return (uint64_t)(RUNS ? value : sort_key(value)) << POSITION_BITS | (LAST_POSITION - position);
+XPU_FN uint64_t key_of(uint32_t rank, uint32_t position) {
+  return (uint64_t)rank << POSITION_BITS | (LAST_POSITION - position);
 }
 XPU_FN uint32_t position_of(uint64_t key) { return ~(uint32_t)key & LAST_POSITION; }
 
@@ -29,15 +54,23 @@ typedef struct {
   Candidates candidates;
 } Query;
 
-#define OF_QUERY(type, k, pitch) (XPU_GLOBAL type*)POINTER(k) + (uint64_t)xpu_group_id(0) * (pitch)
-#define QUERY(s)                                                                                    \
-  {OF_QUERY(uint32_t, 0, s.pitch), OF_QUERY(uint32_t, 2, RUNS ? s.kept : s.fresh / max_u32(s.run, 1)), \
-   OF_QUERY(int64_t, 1, s.pitch),                                                                   \
-   {OF_QUERY(uint32_t, 0, s.pitch), OF_QUERY(uint32_t, 3, s.fresh), s.held, s.held + s.fresh}}
+#define OF_QUERY(type, k, pitch) (XPU_GLOBAL type*)POINTER(k) + (int64_t)xpu_group_id(0) * (pitch)
+#define LIST(s) OF_QUERY(uint32_t, 2, RUNS ? s.kept : s.fresh >> s.run_bits)
+#if FILTERED
+#define MASK(s) OF_QUERY(uint8_t, 4, s.mask_pitch)
+#else
+#define MASK(s) 0
+#endif
+#define QUERY(s)                                                                                          \
+  {OF_QUERY(uint32_t, 0, s.pitch), LIST(s), OF_QUERY(int64_t, 1, s.pitch),                                \
+   {OF_QUERY(uint32_t, 0, s.pitch), OF_QUERY(uint32_t, 3, s.fresh), LIST(s), OF_QUERY(int64_t, 1, s.pitch), \
+    MASK(s), s.mask_step, s.held, s.held + s.fresh, s.run_bits, s.columns}}
 
-/* The candidate's row in the corpus. */
-XPU_FN int64_t row_of(const Selection* s, Query query, uint32_t position) {
-  if (position < s->held) return query.indices[position];
-  const uint32_t fresh = position - s->held;
-  return s->first_row + (s->run ? query.list[fresh / s->run] * s->run + fresh % s->run : fresh);
+/* What the results hold for a candidate: its score, and its row in the corpus. */
+XPU_FN uint32_t score_of(Candidates c, uint32_t position) {
+  return is_kept(c, position) ? candidate(c, position) : EMPTY_SCORE;
+}
+XPU_FN int64_t row_of(const Selection* s, Candidates c, uint32_t position) {
+  if (!is_kept(c, position)) return -1;
+  return position < c.held_count ? c.rows[position] : s->first_row + column_of(c, position);
 }

@@ -63,10 +63,10 @@ KERNEL(const Params params) {
     UNROLLED for (int cell = 0; cell < CELLS; cell++) {
       const uint32_t down = (cell * GROUP + self) / STRIP;
       if (down >= rows) continue;
-      const Terms of_column = measured(given, total(shares, TOTALS - 1, across));
+      const Terms of_column = finished(given, total(shares, TOTALS - 1, across));
       const Terms of_row = row_terms(&p, corner.batch, corner.row + down);
       const uint32_t value = inside ? score(&p, total(shares, down, across), of_row, of_column) : WORST_SCORE;
-      if (RUN > 1) keys[down][across] = best[cell] = max_u32(best[cell], sort_key(value));
+      if (RUN > 1) keys[down][across] = best[cell] = max_u32(best[cell], run_key(value, of_column.first));
       else if (inside || GATHERED) store(&p, corner.batch, corner.row + down, corner.column + across, value);
     }
     if (RUN > 1) xpu_barrier();

@@ -79,10 +79,10 @@ KERNEL(const Params params) {
   const Terms given = column_terms(&p, corner.batch, corner.column + column_of(self % TILE_N));
 
   Sums sums = {0};
-  const Terms of_column = measured(given, multiply(&sums, &copies, room, inner, params.k));
+  const Terms of_column = finished(given, multiply(&sums, &copies, room, inner, params.k));
 
   XPU_SHARED_PTR Ending* ending = (XPU_SHARED_PTR Ending*)room;
-  if (EPILOGUE != SUMS) {
+  if (HAS_TERMS) {
     if (self < TILE_M) put_terms(ending->rows + self, of_row);
     if (self < TILE_N) put_terms(ending->columns + column_of(self), of_column);
     xpu_barrier();

@@ -5,15 +5,17 @@
 #define DIGIT 11
 #define BINS (1 << DIGIT)
 #define SECTIONS 64
-#define AHEAD 8
+#define AHEAD (FILTERED ? 6 : 8) /* With a mask, NVRTC would spill registers at 8. */
 
 #define FOR_EACH_KEY(c, ...)                                                          \
   for (uint32_t first = xpu_local_id(0); first < c.count; first += AHEAD * GROUP) {   \
-    uint32_t values[AHEAD];                                                           \
-    UNROLLED for (int i = 0; i < AHEAD; i++)                                          \
-      values[i] = candidate(c, min_u32(first + i * GROUP, c.count - 1));                \
+    uint32_t values[AHEAD], kept = 0;                                                 \
     UNROLLED for (int i = 0; i < AHEAD; i++) {                                        \
-      uint64_t key = key_of(values[i], first + i * GROUP);                            \
+      const uint32_t position = min_u32(first + i * GROUP, c.count - 1);              \
+      values[i] = candidate(c, position), kept |= is_kept(c, position) << i;          \
+    }                                                                                 \
+    UNROLLED for (int i = 0; i < AHEAD; i++) {                                        \
+      uint64_t key = key_of(rank_of(values[i], kept >> i & 1), first + i * GROUP);    \
       if (first + i * GROUP < c.count) { __VA_ARGS__ }                                \
     }                                                                                 \
   }
@@ -100,8 +102,8 @@ KERNEL(const Selection s) {
   SHARED_LOOP(i, s.kept) query.list[i] = position_of(keys[i]);
 #else
   SHARED_LOOP(i, s.kept) {
-    bins[i] = candidate(c, position_of(keys[i]));
-    keys[i] = row_of(&s, query, position_of(keys[i]));
+    bins[i] = score_of(c, position_of(keys[i]));
+    keys[i] = row_of(&s, c, position_of(keys[i]));
   }
   xpu_barrier();
   SHARED_LOOP(i, s.kept) query.scores[i] = bins[i], query.indices[i] = keys[i];

@@ -37,6 +37,19 @@ def test_the_result_does_not_depend_on_the_split(cpu, lazy, chunks, metric):
         assert_same(found, xpu.reference.search(queries, ours, 50, metric=metric))
 
 
+@pytest.mark.parametrize("shape", [(900,), (11, 900)])
+def test_where_does_not_depend_on_the_split(cpu, lazy, shape):
+    where = np.random.default_rng(0).random(shape) < 0.04
+    scale = np.where(np.arange(900)[:, None] % 7, CORPUS.scale, np.float32("nan"))
+    here = xpu.Quantized(CORPUS.values, scale)
+    expected = xpu.reference.search(QUERIES, here, 50, where=where)
+    assert (expected[1] < 0).any()
+    for chunks in ((37, 48), ((1, 0, 899), (48,))):
+        spread = xpu.Quantized(lazy(CORPUS.values, chunks), scale)
+        for corpus, mask in ((spread, where), (spread, lazy(where, 200)), (here, lazy(where))):
+            assert_same(xpu.search(QUERIES, corpus, 50, where=mask, device=cpu), expected)
+
+
 def test_bad_arguments_are_refused_before_any_block_is_read(lazy):
     with pytest.raises(TypeError, match="quantize_dynamic"):
         xpu.search(QUERIES, lazy(QUERIES), 3)

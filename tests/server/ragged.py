@@ -41,6 +41,8 @@ def calls():
     corpus = xpu.Quantized(integers((1031, 19), "int8", 15), scales((1031, 1), 16))
     yield "search", {"queries": x[:9, :19].copy(), "corpus": corpus, "k": 3, "metric": "l2"}
     yield "search", {"queries": np.ones(19, "i1"), "corpus": corpus.values, "k": 70}
+    where = np.arange(1031) % 515 == 0
+    yield "search", {"queries": x[:9, :19].copy(), "corpus": corpus, "k": 4, "where": where}
     yield "add", {"a": x, "b": x[0].astype("f2")}
     yield "gelu", {"x": x.astype("f2")}
     yield "sum", {"x": x}

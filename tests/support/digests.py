@@ -16,6 +16,7 @@ DIGESTS = {
     "matmul": "2ff620df588d78d7",
     "linear": "4dc84190f37c9c7a",
     "search": "95a1e1d635cbab1c",
+    "filtered search": "306348d90f908e56",
     "arithmetic": "1ca7794a92474ab4",
     "activations": "99d61d7a5e1ec6d0",
     "norms": "7bd35dde42f12854",

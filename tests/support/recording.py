@@ -124,6 +124,7 @@ def every_tile(arch):
             xpu.linear(x, weight, empty(device, (n,), "float32"), dtype="bfloat16")
             if n > 8192 and m != 128:
                 xpu.search(x, weight, 10, metric="l2")
+                xpu.search(x, weight, 10, metric="l2", where=empty(device, (n,), "bool"))
 
     return [kernel for kernel in kernels_of(arch, products) if kernel.file == "gemm/tiles.c"]
 

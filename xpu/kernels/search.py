@@ -26,11 +26,12 @@ def search(builder: Builder, scores: View, indices: View, job: Search) -> None:
     k, results = scores.shape[1], (scores, indices)
     best = [v if is_reachable(builder, v) else builder.temporary(v.shape, v.dtype) for v in results]
     whole = _gemm(builder, job, Side(job.queries.values), Side(job.corpus.values))
-    block, batch = top_k.block_sizes(builder, whole, k)
+    block, batch = top_k.block_sizes(builder, whole, k, job.mask)
     block = min(block, blocks.most_lines(builder, whole, B))
     # The corpus is the outer loop, so that one on the host crosses to the device only once.
     for first_row, count in cuts(job.corpus.values.shape[0], block):
         corpus = _corpus(job, _sliced(job.corpus, first_row, count))
+        masks = job.mask and job.mask.narrowed(1, first_row, count)
         for first, count in cuts(
             job.queries.values.shape[0], blocks.lines_in_block(builder, whole)
         ):
@@ -40,7 +41,8 @@ def search(builder: Builder, scores: View, indices: View, job: Search) -> None:
             with blocks.placed(builder, _gemm(builder, job, queries, corpus)) as gemm:
                 for start, extent in cuts(count, batch):
                     mine = (view.narrowed(0, first + start, extent) for view in best)
-                    top_k.merge(builder, gemm.narrowed(M, start, extent), first_row, *mine)
+                    mask = masks and masks.narrowed(0, first + start, extent)
+                    top_k.merge(builder, gemm.narrowed(M, start, extent), mask, first_row, *mine)
                     builder.checkpoint()
     for result, found in zip(results, best, strict=True):
         if found is not result:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpu.core import arguments, dtypes
+from xpu.core import arguments, arrays, dtypes
 from xpu.core.quant_params import read_params, read_zero_point
 from xpu.core.quantized import Quantized
 from xpu.core.view import Shape, View
@@ -167,9 +167,10 @@ class Search(NamedTuple):
     metric: str
     shape: Shape  # of each result
     dtype: str  # of the scores
+    mask: View | None  # (Q, N)
 
 
-def search(queries: Any, corpus: Any, k: Any, metric: Any) -> Search:
+def search(queries: Any, corpus: Any, k: Any, metric: Any, where: Any) -> Search:
     if not isinstance(metric, str) or metric not in METRICS:
         error = ValueError if isinstance(metric, str) else TypeError
         raise error(f"metric must be 'dot', 'cosine' or 'l2', not {metric!r}")
@@ -193,7 +194,24 @@ def search(queries: Any, corpus: Any, k: Any, metric: Any) -> Search:
     if len(shape) == 1:
         asked = Rows(*(view and view.with_axis(0) for view in asked))  # type: ignore[arg-type]
     dtype = "float32" if rows.scale or metric == "cosine" else "int32"
-    return Search(asked, rows, metric, (*shape[:-1], min(k, rows.values.shape[0])), dtype)
+    n = rows.values.shape[0]
+    mask = None if where is None else _mask(where, asked.values.shape[0], n)
+    return Search(asked, rows, metric, (*shape[:-1], min(k, n)), dtype, mask)
+
+
+def _mask(where: Any, queries: int, rows: int) -> View:
+    view = arrays.read("where", np.asarray(where) if isinstance(where, list | tuple) else where)
+    if view.dtype != "bool":
+        raise TypeError(
+            f"where has dtype {view.dtype}, but must be bool, with True for each row to consider; "
+            "from row numbers, make it with np.isin(np.arange(len(corpus)), numbers)"
+        )
+    if view.shape not in ((rows,), (1, rows), (queries, rows)):
+        raise ValueError(
+            f"where has shape {view.shape}; give it one entry for each row of the corpus, "
+            f"{(rows,)}, or that for each query, {(queries, rows)}"
+        )
+    return view.broadcast_to((queries, rows))
 
 
 def _corpus(corpus: Any) -> Rows:

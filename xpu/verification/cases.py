@@ -121,6 +121,23 @@ def _search() -> Iterator[Case]:
     yield _case("cosines", queries=queries, corpus=corpus, k=5, metric="cosine")
 
 
+def _filtered_search() -> Iterator[Case]:
+    codes, half = integers((2051, 48), "int8", 195), noise((19, 2051), "uint8", 197) < 128
+    few = np.isin(np.arange(2051), (700, 1301, 2050))
+    corpus, rows = (
+        Quantized(codes, floats((2051, 1), "float32", 198)),
+        groups((19, 48), "float32", 199),
+    )
+    calls: dict[str, dict[str, Any]] = {
+        "codes": {"queries": codes[:3], "corpus": codes, "where": half[0]},
+        "distances": {"queries": codes[:19], "corpus": codes, "where": few, "metric": "l2"},
+        "too few rows": {"queries": rows, "corpus": corpus, "where": few},
+        "a mask for each query": {"queries": rows, "corpus": corpus, "where": half & few},
+    }
+    for label, arguments in calls.items():
+        yield Case(label, {**arguments, "k": 5}, op="search")
+
+
 def _pack() -> Iterator[Case]:
     for dtype in CODES:
         yield _case(dtype, q=integers((33, 20), dtype, 40))
@@ -172,8 +189,9 @@ CASES: dict[str, Callable[[], Iterator[Case]]] = {
     **layer_cases.CASES,
     **weight_cases.CASES,
     "attention": attention_cases.cases,
+    "filtered search": _filtered_search,
 }
 
 # Each group's row in the dispatch table.
 ROWS = {group: "layers" if group in layer_cases.CASES else group for group in CASES}
-ROWS |= dict.fromkeys(weight_cases.CASES, "linear")
+ROWS |= dict.fromkeys(weight_cases.CASES, "linear") | {"filtered search": "search"}

@@ -77,7 +77,7 @@ KERNEL(const Params params) {
       for (spot.row = MEASURES; spot.row < params.m; spot.row++)
         sums[spot.row].vectors[v] = column_dots<false>(&p, spot, ahead).at[0] - excess[spot.row];
     }
-    if (MEASURES) measure_panel(&panel, &squares);
+    if (MEASURES || FILTERED) finish_terms(&panel, &squares);
     for (uint32_t r = 0; r < params.m; r++) finish_row(&p, &panel, corner.batch, r, &sums[r]);
   }
 }

@@ -6,6 +6,7 @@ typedef union { uint32_t at[PANEL]; Vector vectors[PANEL / LANES]; } Sums;
 typedef struct {
   uint32_t column, inside; /* its place in the result, and how many of its columns b has */
   uint32_t first[PANEL], second[PANEL];
+  uint32_t firsts; /* for run_key */
 } Panel;
 
 XPU_FN void load_terms(uint32_t* terms, const Gemm* p, int k, int type, Spot source, uint32_t inside) {
@@ -26,11 +27,15 @@ XPU_FN void open_panel(Panel* panel, const Gemm* p, Spot corner) {
   load_terms(panel->second, p, B_SECOND, TYPE6, corner, panel->inside);
 }
 
-XPU_FN void measure_panel(Panel* panel, const Sums* squares) {
+/* The squares are read only with MEASURES. */
+XPU_FN void finish_terms(Panel* panel, const Sums* squares) {
+  uint32_t firsts = LEFT_OUT;
   VECTORISED for (int j = 0; j < PANEL; j++) {
-    const Terms terms = measured({TYPE5 == UNUSED ? 0 : panel->first[j], 0}, squares->at[j]);
-    panel->first[j] = terms.first, panel->second[j] = terms.second;
+    const Terms given = {TYPE5 == UNUSED ? 0 : panel->first[j], FILTERED ? panel->second[j] : 0};
+    const Terms terms = finished(given, MEASURES ? squares->at[j] : 0);
+    panel->first[j] = terms.first, panel->second[j] = terms.second, firsts &= terms.first;
   }
+  if (FILTERED) panel->firsts = firsts;
 }
 
 /* The memory of a row's results arrives while they are summed. */
@@ -54,7 +59,7 @@ XPU_FN void apply_tail(const Gemm* p, const Panel* panel, uint32_t batch, uint32
 XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row, Sums* sums) {
   const Terms of_row = row_terms(p, batch, row);
   VECTORISED for (int j = 0; j < PANEL; j++) {
-    Terms of_column = {TYPE5 == UNUSED ? 0 : panel->first[j], TYPE6 == UNUSED && !MEASURES ? 0 : panel->second[j]};
+    Terms of_column = {TYPE5 == UNUSED && !FILTERED ? 0 : panel->first[j], TYPE6 == UNUSED && !MEASURES ? 0 : panel->second[j]};
     sums->at[j] = score(p, sums->at[j], of_row, of_column);
   }
   if (HAS_TAIL) apply_tail(p, panel, batch, row, sums);
@@ -65,7 +70,7 @@ XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32
   if (RUN > 1) {
     uint32_t best = 0;
     VECTORISED for (int j = 0; j < PANEL; j++) best = max_u32(best, sort_key(sums->at[j]));
-    write_element(WORD, to, best);
+    write_element(WORD, to, FILTERED ? max_u32(best, run_key(WORST_SCORE, panel->firsts)) : best);
   } else if (count == PANEL && p->params->of[OUT].n == element_size(TYPE0)) {
     VECTORISED for (int j = 0; j < PANEL; j++)
       write_element(TYPE0, to + j * element_size(TYPE0), encoded(TYPE0, sums->at[j]));

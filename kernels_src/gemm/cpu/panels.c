@@ -30,7 +30,7 @@ XPU_FN void measure(Panel* panel, const Gemm* p, Spot corner) {
     for (uint32_t k = 0; k < depth; k += VECTOR_BYTES) sums = add_squares(sums, load_some(line + k, depth - k));
     squares.at[j] = total(sums);
   }
-  measure_panel(panel, &squares);
+  finish_terms(panel, &squares);
 }
 
 XPU_FN Vector* strip_at(Vector* first, uint64_t across, uint32_t depth) {
@@ -78,6 +78,7 @@ XPU_FN void run_task(const Gemm& p, uint32_t task) {
   for (uint32_t i = 0; i * PANEL < columns; i++, corner.column += PANEL) {
     open_panel(&panels[i], &p, corner);
     if (MEASURES) measure(&panels[i], &p, corner);
+    else if (FILTERED) finish_terms(&panels[i], nullptr);
   }
 
   for (uint32_t top = corner.row; top < end; top += TILE_M) {

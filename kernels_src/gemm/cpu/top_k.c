@@ -21,16 +21,19 @@ XPU_FN void sort(uint64_t* heap, uint32_t size) {
   }
 }
 
-XPU_FN void offer(uint64_t* heap, uint32_t size, const uint32_t* values, uint32_t count, uint32_t position) {
+XPU_FN void offer(uint64_t* heap, uint32_t size, Candidates c, const uint32_t* values, uint32_t count, uint32_t position) {
   enum { RUN = 32 };
   for (uint32_t first = 0; first < count; first += RUN) {
     if (first + RUN <= count) {
       uint32_t best = 0;
-      for (int j = 0; j < RUN; j++) best = max_u32(best, RUNS ? values[first + j] : sort_key(values[first + j]));
+      for (int j = 0; j < RUN; j++) best = max_u32(best, rank_of(values[first + j], 1));
       if (heap[0] && best <= heap[0] >> POSITION_BITS) continue;
     }
-    for (uint32_t j = first; j < min_u32(first + RUN, count); j++)
-      if (const uint64_t key = key_of(values[j], position + j); key > heap[0]) replace_root(heap, size, key);
+    for (uint32_t j = first; j < min_u32(first + RUN, count); j++) {
+      uint64_t key = key_of(rank_of(values[j], 1), position + j);
+      if (FILTERED && key > heap[0]) key = key_of(rank_of(values[j], is_kept(c, position + j)), position + j);
+      if (key > heap[0]) replace_root(heap, size, key);
+    }
   }
 }
 
@@ -39,8 +42,8 @@ KERNEL(const Selection s) {
   const Query query = QUERY(s);
   const Candidates c = query.candidates;
   for (uint32_t i = 0; i < s.kept; i++) keys[i] = others[i] = 0;
-  offer(keys, s.kept, c.held, s.held, 0);
-  offer(keys, s.kept, c.fresh, s.fresh, s.held);
+  offer(keys, s.kept, c, c.held, s.held, 0);
+  offer(keys, s.kept, c, c.fresh, s.fresh, s.held);
   if (RUNS) {
     for (uint32_t i = 0; i < s.kept; i++) replace_root(others, s.kept, keys[i] & LAST_POSITION);
     sort(others, s.kept);
@@ -48,7 +51,7 @@ KERNEL(const Selection s) {
   } else {
     sort(keys, s.kept);
     for (uint32_t i = 0; i < s.kept; i++)
-      others[i] = candidate(c, position_of(keys[i])), keys[i] = row_of(&s, query, position_of(keys[i]));
+      others[i] = score_of(c, position_of(keys[i])), keys[i] = row_of(&s, c, position_of(keys[i]));
     for (uint32_t i = 0; i < s.kept; i++) query.scores[i] = others[i], query.indices[i] = keys[i];
   }
 }

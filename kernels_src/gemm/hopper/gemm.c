@@ -125,9 +125,9 @@ XPU_FN void consume(Shared& shared, const Gemm& p, uint32_t consumer) {
     multiply(sums, squares, shared, ring, consumer, params.k);
 
     Terms* terms = shared.terms[consumer][turn ^= 1];
-    if (EPILOGUE != SUMS) {
-      terms[self] = measured(near, squares[0]);
-      if (TILE_N > 128) terms[self + 128] = measured(far, squares[1]);
+    if (HAS_TERMS) {
+      terms[self] = finished(near, squares[0]);
+      if (TILE_N > 128) terms[self + 128] = finished(far, squares[1]);
       meet_warpgroup(1 + consumer);
     }
     Fragment fragment = {sums, {upper, lower}, terms + lane % 4 * 2};

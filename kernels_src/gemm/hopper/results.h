@@ -127,9 +127,10 @@ template <bool ragged> XPU_FN void store_keys(const Gemm* p, Spot corner, const 
   const uint32_t row = corner.row + lane / 4 + lane % 2 * 8;
   uint32_t* to = (uint32_t*)address(p, OUT, corner.batch, row, corner.column / RUN);
   UNROLLED for (int run = 0; run < TILE_N / RUN; run++) {
-    uint32_t best[2] = {WORST_SCORE, WORST_SCORE};
+    uint32_t best[2] = {WORST_SCORE, WORST_SCORE}, firsts = LEFT_OUT;
     UNROLLED for (int j = 0; j < RUN / 8; j++) {
       const int eighth = run * RUN / 8 + j;
+      if (FILTERED && FLOAT_SCORES) firsts &= f.columns[8 * eighth].first & f.columns[8 * eighth + 1].first;
       UNROLLED for (int half = 0; half < 2; half++) {
         uint2 pair = score_pair(p, f, eighth, half);
         if (ragged && 8 * eighth + lane % 4 * 2 >= columns) pair.x = WORST_SCORE;
@@ -140,7 +141,8 @@ template <bool ragged> XPU_FN void store_keys(const Gemm* p, Spot corner, const 
     /* Even lanes go on with the upper row, and odd lanes with the lower. */
     uint32_t kept = better(lane % 2 ? best[1] : best[0], xpu_impl_exchange(lane % 2 ? best[0] : best[1], 1));
     kept = better(kept, xpu_impl_exchange(kept, 2));
-    if (lane % 4 < 2 && row < p->params->m && run * RUN < columns) to[run] = sort_key(kept);
+    UNROLLED for (int gap = 1; FILTERED && FLOAT_SCORES && gap <= 2; gap *= 2) firsts &= xpu_impl_exchange(firsts, gap);
+    if (lane % 4 < 2 && row < p->params->m && run * RUN < columns) to[run] = run_key(kept, firsts);
   }
 }
 

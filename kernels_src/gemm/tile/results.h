@@ -57,10 +57,11 @@ XPU_FN void store_results(const Gemm* p, Spot corner, Spot inner, const Sums* su
 }
 
 #else
-/* Columns past the edge repeat the last one, so they change no run's best score. */
+/* Columns past the edge repeat the last one, so they change no run's best score. With a mask, a partial
+ * is a key already, since a score cannot tell a kept NaN from a column left out. */
 XPU_FN void store_results(const Gemm* p, Spot corner, Spot inner, const Sums* sums, XPU_SHARED_PTR Ending* ending) {
   UNROLLED for (int first = 0; first < WAVE_N; first += PIECE) {
-    uint32_t best[BLOCKS_M * HELD_M];
+    uint32_t best[BLOCKS_M * HELD_M], firsts = LEFT_OUT;
     UNROLLED for (int i = 0; i < BLOCKS_M * HELD_M; i++) {
       const Terms of_row = terms_at(ending->rows + inner.row + i / HELD_M * 16 + lane_row(i % HELD_M));
       UNROLLED for (int k = 0; k < PIECE / 16 * HELD_N; k++) {
@@ -68,11 +69,13 @@ XPU_FN void store_results(const Gemm* p, Spot corner, Spot inner, const Sums* su
         const Terms of_column = terms_at(ending->columns + inner.column + 16 * j + lane_column() + e);
         const uint32_t value = score(p, sum_at(sums, i / HELD_M, i % HELD_M, j, e), of_row, of_column);
         best[i] = k ? better(best[i], value) : value;
+        if (FILTERED && !i) firsts &= of_column.first;
       }
     }
     const uint32_t place = (inner.column + first) / PIECE * SHARERS + lane_column() / HELD_N;
     UNROLLED for (int i = 0; i < BLOCKS_M * HELD_M; i++)
-      ending->partials[(inner.row + i / HELD_M * 16 + lane_row(i % HELD_M)) * PARTIAL_PITCH + place] = best[i];
+      ending->partials[(inner.row + i / HELD_M * 16 + lane_row(i % HELD_M)) * PARTIAL_PITCH + place] =
+          FILTERED ? run_key(best[i], firsts) : best[i];
   }
   xpu_barrier();
   enum { RUNS = TILE_N / RUN, EACH = PARTIALS / RUNS };
@@ -80,9 +83,9 @@ XPU_FN void store_results(const Gemm* p, Spot corner, Spot inner, const Sums* su
     const uint32_t down = i / RUNS, run = i % RUNS;
     XPU_SHARED_PTR const uint32_t* partials = ending->partials + down * PARTIAL_PITCH + run * EACH;
     uint32_t best = partials[0];
-    UNROLLED for (int k = 1; k < EACH; k++) best = better(best, partials[k]);
+    UNROLLED for (int k = 1; k < EACH; k++) best = FILTERED ? max_u32(best, partials[k]) : better(best, partials[k]);
     if (corner.row + down < p->params->m && corner.column + run * RUN < p->params->n)
-      store(p, corner.batch, corner.row + down, corner.column / RUN + run, sort_key(best));
+      store(p, corner.batch, corner.row + down, corner.column / RUN + run, FILTERED ? best : sort_key(best));
   }
 }
 #endif

@@ -111,6 +111,7 @@ class Gemm(NamedTuple):
     measures: bool = False  # whether the kernel finds b's terms from its codes and its scale
     packed: Packed | None = None  # in place of b, which is then a constant
     tail: Tail | None = None
+    filtered: bool = False  # with runs: whether b's second term is a mask of the columns
 
     @property
     def shape(self) -> Shape:
@@ -143,6 +144,12 @@ class Gemm(NamedTuple):
             and out.shape[N] * out.itemsize % 16 == 0
             and out.narrowed(N, 0, 1).is_aligned(16)
         )
+
+    def masked(self, mask: View) -> "Gemm":
+        """With only the columns that a mask of the axes M and N keeps. Its rows are all alike."""
+        views = list(self.views)
+        views[B_TERMS[1]] = mask.narrowed(0, 0, 1).with_axis(2).broadcast_to(self.shape)
+        return self._replace(views=views, filtered=True)
 
     def into(self, out: View) -> "Gemm":
         """With another result, of the axes batch, M and N. With runs, it has fewer columns."""
@@ -210,6 +217,7 @@ def launch(
         "EPILOGUE": gemm.epilogue,
         "RUN": gemm.run,
         "MEASURES": int(gemm.measures),
+        "FILTERED": int(gemm.filtered),
         "GATHERED": int(gather is not None),
         "PACKED": gemm.packed.layout if gemm.packed else 0,
     }
