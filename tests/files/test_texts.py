@@ -1,0 +1,54 @@
+"""Reading texts as people save them."""
+
+import pytest
+
+from xpu.files import texts
+from xpu.files.texts import Record
+
+LINES = "Rain is due.\n\nÉté\u2028雨\n"
+RECORDS = '{"id": 7, "text": "Été"}\n\n"bare"\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", " \t\n", "\r\r\n"])
+def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, end):
+    for name, text, expected in (
+        ("a.txt", LINES, [(1, "Rain is due.", {}), (2, "", {}), (3, "Été\u2028雨", {})]),
+        ("a.JSONL", RECORDS, [(1, "Été", {"id": 7}), (3, "bare", {})]),
+    ):
+        for whole in (text, text[:-1], text + "\n\n"):
+            (tmp_path / name).write_bytes(whole.replace("\n", end).encode(encoding))
+            assert texts.read(tmp_path / name) == [Record(*each) for each in expected]
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf", b" \r\n\r\n"])
+def test_an_empty_file_has_no_texts(tmp_path, content):
+    (tmp_path / "a.txt").write_bytes(content)
+    assert texts.read(tmp_path / "a.txt") == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "one\ncafé\n".encode("cp1252"), "line 2 has the byte 0xe9; save it as UTF-8"),
+        ("a.txt", b"PK\x03\x04\0\0", "no plain text"),
+        ("a.jsonl", b'{"text": "a"}\n{"text": ', "line 2 of .* is not JSON"),
+        ("a.json", b'[{"text": "a"}]', 'line 1 of .* has no string named "text"'),
+        ("a.jsonl", b'{"body": "a"}', 'no string named "text"'),
+        pytest.param("a.jsonl", b"[" * 10**5, "is not JSON", id="deep"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_line(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        texts.read(tmp_path / name)
+
+
+def test_a_folder_gives_its_visible_text_and_markdown_files(tmp_path):
+    for name in ("b.txt", "a.MD", "c/d.md", "e.png", ".git/f.txt", "._b.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "loop").symlink_to(tmp_path)
+    (tmp_path / "broken.md").symlink_to("nowhere")
+    found = [path.relative_to(tmp_path).as_posix() for path in texts.documents(tmp_path)]
+    assert found == ["a.MD", "b.txt", "c/d.md"]

@@ -1,0 +1,74 @@
+"""Texts from a file of lines, from JSON Lines, or from a folder. docs/index.md has the rules."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+DOCUMENTS = (".txt", ".text", ".md", ".markdown")
+
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_LINE_END = re.compile(r"\r?\r?\n|\r")  # str.splitlines would also cut at U+2028 and the like.
+_RECORD = 'write one object on each line, as in {"id": "a", "text": "..."}'
+
+
+class Record(NamedTuple):
+    line: int  # from 1
+    text: str
+    fields: dict[str, Any]  # the others of a JSON object
+
+
+def read(path: Path) -> list[Record]:
+    """A record for each line, so that rows match lines. In JSON Lines, blank ones do not count."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file with a text on each line")
+    numbered = enumerate(map(str.strip, lines(path)), 1)
+    if path.suffix.lower() in _JSON_LINES:
+        return [_parsed(path, number, line) for number, line in numbered if line]
+    return [Record(number, line, {}) for number, line in numbered]
+
+
+def lines(path: Path) -> list[str]:
+    """Without what editors differ in: byte order marks, line ends, and white space at the ends."""
+    data = path.read_bytes()
+    try:
+        # JSON's rule for telling UTF-8, UTF-16 and UTF-32 apart guesses at no legacy encoding.
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path} is not {error.encoding.upper()} text: line {line} has the byte "
+            f"{error.object[error.start]:#04x}; save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise ValueError(f"{path} has NUL bytes, so it is no plain text; save it as UTF-8")
+    found = _LINE_END.split(text.rstrip())
+    return [line.removeprefix("\ufeff").rstrip() for line in found] if any(found) else []
+
+
+def _parsed(path: Path, number: int, line: str) -> Record:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise ValueError(f"line {number} of {path} is not JSON ({cause}); {_RECORD}") from None
+    fields = {"text": fields} if isinstance(fields, str) else fields
+    if not isinstance(fields, dict) or not isinstance(fields.get("text"), str):
+        raise ValueError(f'line {number} of {path} has no string named "text"; {_RECORD}')
+    return Record(number, fields.pop("text"), fields)
+
+
+def documents(folder: Path) -> Iterator[Path]:
+    """The text and Markdown files below a folder. Hidden ones and links to folders are left out."""
+
+    def fail(error: OSError) -> NoReturn:
+        """Else the files of a folder that cannot be read would seem to be gone."""
+        raise error
+
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
+            if path.suffix.lower() in DOCUMENTS and path.is_file():
+                yield path
