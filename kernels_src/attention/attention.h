@@ -100,6 +100,10 @@ typedef struct {
   uint32_t head_index, row, first, end;
 } Task;
 
+XPU_FN uint32_t blocks_seen(const Params* params, Head head, uint32_t row) {
+  return max_u32(cdiv(visible_to(params, head, row + TILE_ROWS - 1), BLOCK), 1);
+}
+
 /* Long tasks start first. They do so in bands of heads, whose blocks fit a cache together. */
 XPU_FN Task task_at(const Attention* p, uint32_t index) {
   const Params* params = p->params;
@@ -112,7 +116,7 @@ XPU_FN Task task_at(const Attention* p, uint32_t index) {
     head = top + (index - top * tiles) % height, tile = (index - top * tiles) / height;
   }
   Task task = {head_at(p, head), head, (tiles - 1 - tile) * TILE_ROWS, run * RUN, 0};
-  task.end = max_u32(cdiv(visible_to(params, task.head, task.row + TILE_ROWS - 1), BLOCK), 1);
+  task.end = blocks_seen(params, task.head, task.row);
   if (SPLIT) task.end = min_u32(task.end, task.first + RUN);
   if (PACKED && task.row >= rows_in(params, task.head)) task.end = 0;
   return task;

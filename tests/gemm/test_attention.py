@@ -48,6 +48,16 @@ def test_sizes_of_head_on_a_gpu(gpu, dim):
         check_resident("attention", variant, **operands(1, 1, 70, 67, dim))
 
 
+@pytest.mark.parametrize(("dim", "keys", "causal"), [(64, 500, False), (32, 200, True)])
+def test_so_many_heads_that_a_group_takes_each_whole(best, dim, keys, causal):
+    given = operands(2, 1, 130, keys, dim, "bfloat16") | {"starts": np.int32([0, 70])}
+    copies = min(best._context.driver.info.units, 200) if best.backend in ("cuda", "hip") else 1
+    expected = np.concatenate([xpu.reference.attention(**given, causal=causal)] * copies)
+    many = {name: np.concatenate([x] * copies) for name, x in given.items()}
+    for variant in list(best._variants("attention").values())[:2]:
+        assert_same(xpu.attention(**many, causal=causal, device=variant), expected)
+
+
 @pytest.mark.parametrize("splits", [False, True])
 def test_runs_give_the_same_bits_together_and_apart(driven, monkeypatch, splits):
     (builder := program.Builder(driven)).begin("attention")

@@ -10,6 +10,8 @@ import numpy as np
 import xpu
 from tests.support import loops
 from tests.support.compare import check_resident
+from xpu.ops.attention import packed_attention
+from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
 from xpu.runtime import arena, choice, dispatch, pool, staging
 from xpu.verification.attention_cases import operands
 from xpu.verification.inputs import integers, moderate, scales
@@ -57,6 +59,14 @@ def calls():
     yield "attention", operands(1, 1, 67, 67, 80)
 
 
+def private_ops(device):
+    q, k, v = (xpu.asarray(x, device=device) for x in operands(1, 1, 70, 70, 32).values())
+    packed = (x[0].transpose(1, 0, 2) for x in (q, k, v))
+    np.asarray(packed_attention(*packed, np.int32([0, 3, 3, 70, 70]), 67))
+    cache = append_to_cache(new_cache(1, 2, 64, 32, device), k, v, np.int32([0]))
+    np.asarray(attend_to_cache(q[:, :, :1], cache, np.int32([99])))
+
+
 if __name__ == "__main__":
     pool.KEPT_FRACTION = arena.MAX_BLOCK = 0
     pool.GRANULE = arena.GRANULE = 4  # Kernels may read the aligned word that holds a byte.
@@ -70,4 +80,10 @@ if __name__ == "__main__":
         x = xpu.asarray(x, device=sys.argv[1])
         for result in (*loops.feed(x, x[0], x[1], rotate=True), *loops.there_and_back(x)):
             np.asarray(result)
+    for variant in choice.named(sys.argv[1])._variants("linear").values():
+        weight = xpu.Weight(moderate((71, 133), 3), bits=4, device=variant)
+        for rows in (3, 133):
+            xpu.linear(moderate((rows, 133), 4), weight, device=variant)
+    for variant in choice.named(sys.argv[1])._variants("attention").values():
+        private_ops(variant)
     print("done")

@@ -10,7 +10,7 @@ from tests.support.compare import to_numpy
 
 def play(scenario, device, *arguments, **env):
     done = programs.run("-m", "tests.server.scenarios", scenario, device.id, *arguments, **env)
-    assert done.stdout == "done\n", done.stderr
+    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 
 
 def test_eight_threads_call_every_op_from_a_cold_start(real):

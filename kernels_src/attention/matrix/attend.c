@@ -3,7 +3,8 @@
  * It quantizes its queries into shared memory, and then goes through the blocks of keys, each of which
  * passes through one of the STAGES. Its waves share out the rows and, where a head is long, its pieces. The
  * time goes into the 13 or so float steps for each score, and not into the products. The sums of the runs
- * that are done wait in the room, which leaves the registers to the run at hand.
+ * that are done wait in the room, which leaves the registers to the run at hand. With RESIDENT,
+ * a group takes all rows of a head, a tile at a time.
  */
 #define WRITES_VALUES FUSED
 #include "attention/attention.h"
@@ -81,48 +82,38 @@ XPU_FN uint32_t uniform(uint32_t x) {
 #endif
 }
 
-/* A short task would spend much of its time waiting for memory. So its last wave, which has the least
- * to quantize, asks L2 for the tokens of the task that will take this one's place. */
-XPU_FN void prefetch_successor(const Attention* p) {
-#if TILE == MMA && FUSED && !SPLIT && AHEAD >= 0
-  const uint32_t index = xpu_group_id(0) + AHEAD, lane = xpu_local_id(0) - (GROUP - WAVE);
-  if (lane >= WAVE || index >= p->params->tasks) return;
-  const Task task = task_at(p, p->params->first + index);
-  const auto prefetch = [](int type, Bytes token) {
-    UNROLLED for (int i = 0; i < DIM * element_size(type); i += 128) asm volatile("prefetch.global.L2 [%0];" :: "l"(token + i));
-  };
-  ROLLED for (uint32_t i = lane; i < TILE_ROWS && task.first < task.end; i += WAVE) {
-    prefetch(TYPE1, row_address(p, Q, task.head, i));
-    prefetch(TYPE2, token_address(p, K, task.head, task.first * BLOCK + i)), prefetch(TYPE3, token_address(p, V, task.head, task.first * BLOCK + i));
-  }
+XPU_FN void prefetch(int type, Bytes token) {
+#if TILE == MMA
+  UNROLLED for (int i = 0; i < DIM * element_size(type); i += 128) asm volatile("prefetch.global.L2 [%0];" :: "l"(token + i));
 #endif
 }
 
-#if TILE == MMA
-XPU_KERNEL __launch_bounds__(GROUP, RESIDENTS) NAME(PARAMETERS(const Params params)) {
-  extern __shared__ __align__(128) Words4 room[];
-#else
-KERNEL(const Params params) {
-  XPU_SHARED Words4 room[STAGES * STAGE + QUERY_PIECES * QUERY_PITCH];
-#endif
-  XPU_SHARED float query_scales[TILE_ROWS];
-  const Attention p = ATTENTION;
-  wait_for_previous_grid();
-  const Task task = task_at(&p, params.first + xpu_group_id(0));
-  if ((SPLIT || PACKED) && task.first >= task.end) return;
-  XPU_SHARED Arrivals arrivals;
-  const Stages stages = open_stages(room, &arrivals, &p, &task);
-  quantize_queries(room + STAGES * STAGE, query_scales, &p, &task);
+/* A short task would spend much of its time waiting for memory. So its last wave asks L2 for the
+ * queries that come next, or for the first tokens of the task that will take this one's place. */
+XPU_FN void prefetch_next(const Attention* p, const Task* task) {
+  const uint32_t successor = xpu_group_id(0) + AHEAD, lane = xpu_local_id(0) - (GROUP - WAVE);
+  if (lane >= WAVE) return;
+  if (task->row + TILE_ROWS < rows_in(p->params, task->head)) {
+    ROLLED for (uint32_t i = lane; i < TILE_ROWS; i += WAVE) prefetch(TYPE1, row_address(p, Q, task->head, task->row + TILE_ROWS + i));
+  } else if (AHEAD > 0 && successor < p->params->tasks) {
+    const Head head = head_at(p, p->params->first + successor);
+    ROLLED for (uint32_t i = lane; i < TILE_ROWS && head.end; i += WAVE)
+      prefetch(TYPE1, row_address(p, Q, head, i)), prefetch(TYPE2, token_address(p, K, head, i)), prefetch(TYPE3, token_address(p, V, head, i));
+  }
+}
+
+XPU_FN void attend(const Attention* p, const Task& task, const Stages* stages, Lines queries, float* query_scales) {
+  quantize_queries(queries, query_scales, p, &task);
   publish_stores();
-  prefetch_successor(&p);
+  if (RESIDENT && AHEAD >= 0) prefetch_next(p, &task);
 
   Wave wave;
   const uint32_t number = uniform(xpu_local_id(0) % GROUP / WAVE);
   wave.row = number % (TILE_ROWS / 16) * 16, wave.piece = number / (TILE_ROWS / 16) * WAVE_PIECES;
-  wave.queries = room + STAGES * STAGE + wave.row / BAND_ROWS * BAND_ROWS;
+  wave.queries = queries + wave.row / BAND_ROWS * BAND_ROWS;
   EACH_ROW wave.query_scale[i] = finite_scale(query_scales[row_of(&wave, i)]);
-  const uint32_t top = task.row + wave.row / BAND_ROWS * BAND_ROWS, seen_by_all = uniform(visible_to(&params, task.head, task.row + wave.row));
-  const uint32_t seen_by_any = uniform(top < rows_in(&params, task.head) ? visible_to(&params, task.head, top + BAND_ROWS - 1) : 0);
+  const uint32_t top = task.row + wave.row / BAND_ROWS * BAND_ROWS, seen_by_all = uniform(visible_to(p->params, task.head, task.row + wave.row));
+  const uint32_t seen_by_any = uniform(top < rows_in(p->params, task.head) ? visible_to(p->params, task.head, top + BAND_ROWS - 1) : 0);
 
   Run run;
   float weight[ROWS];
@@ -135,11 +126,11 @@ KERNEL(const Params params) {
       run.level[i] = LOWEST_LEVEL;
     }
     ROLLED do {
-      const Lines lines = fetch(&stages, &task, block);
+      const Lines lines = fetch(stages, &task, block);
       if (BAND_ROWS < TILE_ROWS && block * BLOCK >= seen_by_any) continue;
       Scores found;
       find_scores(&found, &wave, lines);
-      if (TYPE8 != UNUSED || block * BLOCK + BLOCK > seen_by_all) mask(&found, &wave, &p, &task, block);
+      if (TYPE8 != UNUSED || block * BLOCK + BLOCK > seen_by_all) mask(&found, &wave, p, &task, block);
       add_block(&run, &found, &wave, lines, block % RUN == 0);
     } while (++block < task.end && block % RUN);
 
@@ -148,9 +139,30 @@ KERNEL(const Params params) {
       const int is_first = !LONG || block <= RUN;
       const Join join = join_of(is_first ? LOWEST_LEVEL : level[i], run.level[i]);
       weight[i] = is_first ? total : joined(join, weight[i], total), level[i] = join.level;
-      if (!is_first) add_earlier_runs(&run, &p, i, join);
-      if (LONG && block < task.end) EACH_FOUR *kept(&p, i, piece, e) = chunk_of(&run.values[i][piece][e]);
+      if (!is_first) add_earlier_runs(&run, p, i, join);
+      if (LONG && block < task.end) EACH_FOUR *kept(p, i, piece, e) = chunk_of(&run.values[i][piece][e]);
     }
   } while (LONG && block < task.end);
-  EACH_ROW store_row(&run, &wave, &p, &task, i, with_fault(weight[i], query_scales[row_of(&wave, i)]), level[i]);
+  EACH_ROW store_row(&run, &wave, p, &task, i, with_fault(weight[i], query_scales[row_of(&wave, i)]), level[i]);
+}
+
+#if TILE == MMA
+XPU_KERNEL __launch_bounds__(GROUP, RESIDENTS) NAME(PARAMETERS(const Params params)) {
+  extern __shared__ __align__(128) Words4 room[];
+#else
+KERNEL(const Params params) {
+  XPU_SHARED Words4 room[STAGES * STAGE + QUERY_PIECES * QUERY_PITCH];
+#endif
+  XPU_SHARED float query_scales[TILE_ROWS];
+  const Attention p = ATTENTION;
+  wait_for_previous_grid();
+  Task task = task_at(&p, params.first + xpu_group_id(0));
+  if ((SPLIT || PACKED) && task.first >= task.end) return;
+  XPU_SHARED Arrivals arrivals;
+  const Stages stages = open_stages(room, &arrivals, &p, &task);
+  ROLLED for (;; xpu_barrier()) {
+    attend(&p, task, &stages, room + STAGES * STAGE, query_scales);
+    if (!RESIDENT || (task.row += TILE_ROWS) >= rows_in(&params, task.head)) return;
+    task.end = blocks_seen(&params, task.head, task.row);
+  }
 }

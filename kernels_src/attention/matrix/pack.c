@@ -19,7 +19,7 @@ KERNEL(const Params params) {
   if (!block && !head.begin && self < PIECES) keep_anchor(&p, head, self);
   xpu_barrier();
 #endif
-  quantize_block(keys, values, (float*)(keys + 8 * DIM), &p, head, block);
+  quantize_blocks(keys, values, keys + 8 * DIM, 0, &p, head, block, 1);
   xpu_barrier();
   for (uint32_t i = self; i < 4 * DIM; i += GROUP) keys[FIRST_VALUE + i] = values[value_line(i)];
 }

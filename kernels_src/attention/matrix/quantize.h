@@ -11,13 +11,16 @@ XPU_FN uint32_t own_piece(void) { return min_u32(team_member(), PIECES - 1); }
 XPU_FN int has_piece(void) { return team_member() < PIECES; }
 XPU_FN uint32_t peak_in_team(Piece x) { return lanes_merge(MAX_WORD, largest_in(x), 1, TEAM); }
 
-/* The values are in shared memory, since each byte goes to a line of its own. */
-XPU_FN void quantize_block(Lines keys, Lines values, float* terms, const Attention* p, Head head, uint32_t block) {
+/* So many blocks from this one on, which lie `pitch` chunks apart. The values are in shared memory,
+ * since each byte goes to a line of its own. */
+XPU_FN void quantize_blocks(Lines all_keys, Lines all_values, Lines all_terms, uint32_t pitch, const Attention* p, Head head, uint32_t block, uint32_t count) {
   const uint32_t piece = own_piece();
   const Piece anchor = load_anchor(p, head, piece);
-  _Pragma("unroll 2") for (uint32_t first = 0; first < BLOCK; first += TOKENS_AT_ONCE) {
-    const uint32_t token = first + xpu_local_id(0) % GROUP / TEAM, position = block * BLOCK + token;
-    if (token >= BLOCK) break; /* Whole waves do. */
+  _Pragma("unroll 2") for (uint32_t first = 0; first < count * BLOCK; first += TOKENS_AT_ONCE) {
+    const uint32_t index = first + xpu_local_id(0) % GROUP / TEAM, token = index % BLOCK, position = block * BLOCK + index;
+    if (index >= count * BLOCK) break; /* Whole waves do. */
+    const Lines keys = all_keys + index / BLOCK * pitch, values = all_values + index / BLOCK * pitch;
+    float* terms = (float*)(all_terms + index / BLOCK * pitch);
     const Piece key = rotated_key(load_piece(TYPE2, token_address(p, K, head, position), piece), anchor);
     const Piece value = load_piece(TYPE3, token_address(p, V, head, position), piece);
     const uint32_t key_peak = peak_in_team(key), value_peak = peak_in_team(value);

@@ -1,8 +1,10 @@
-/* How blocks reach shared memory. With several STAGES, the next ones are on their way meanwhile. */
+/* How blocks reach shared memory. With several STAGES, the next ones are on their way meanwhile.
+ * With RESIDENT, there is a stage for each block, and all are quantized at the start. */
 #if HOPPER
 #include "gemm/hopper/pipeline.h"
 #endif
 
+#define PIPELINED (STAGES > 1 && !RESIDENT)
 enum { STAGE = FIRST_TERM + 3 * 16 };
 struct Arrivals { uint64_t at[STAGES]; }; /* Hopper's barriers */
 struct Stages { Lines first; Arrivals* arrivals; const Attention* p; Bytes blocks; };
@@ -28,7 +30,7 @@ XPU_FN void start_copy(const Stages* stages, const Task* task, uint32_t block) {
 #else
   UNROLLED for (uint32_t i = 0; i < STAGE; i += GROUP) {
     if (block >= task->end || i + self >= STAGE) break;
-#if STAGES > 1
+#if PIPELINED
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;"
                  :: "r"((uint32_t)__cvta_generic_to_shared(to + self + i)), "l"(from + self + i) : "memory");
 #else
@@ -36,10 +38,14 @@ XPU_FN void start_copy(const Stages* stages, const Task* task, uint32_t block) {
     to[self + i] = {chunk.x, chunk.y, chunk.z, chunk.w};
 #endif
   }
-#if STAGES > 1
+#if PIPELINED
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 #endif
+}
+
+XPU_FN void fill(Lines stage, const Attention* p, Head head, uint32_t block, uint32_t count) {
+  quantize_blocks(stage, stage + FIRST_VALUE, stage + FIRST_TERM, STAGE, p, head, block, count);
 }
 
 XPU_FN Stages open_stages(Lines room, Arrivals* arrivals, const Attention* p, const Task* task) {
@@ -50,7 +56,8 @@ XPU_FN Stages open_stages(Lines room, Arrivals* arrivals, const Attention* p, co
     publish_barriers();
   }
 #endif
-  UNROLLED for (int ahead = 0; ahead < STAGES - 1; ahead++) start_copy(&stages, task, task->first + ahead);
+  if (RESIDENT) fill(room, p, task->head, 0, STAGES > 1 ? max_u32(cdiv(task->head.end, BLOCK), 1) : 1);
+  UNROLLED for (int ahead = 0; PIPELINED && ahead < STAGES - 1; ahead++) start_copy(&stages, task, task->first + ahead);
   return stages;
 }
 
@@ -58,12 +65,13 @@ XPU_FN Stages open_stages(Lines room, Arrivals* arrivals, const Attention* p, co
 XPU_FN Lines fetch(const Stages* stages, const Task* task, uint32_t block) {
   const uint32_t stage = (block - task->first) % STAGES;
   const Lines lines = stages->first + stage * STAGE;
-#if STAGES > 1 && !HOPPER
+  if (RESIDENT) return lines;
+#if PIPELINED && !HOPPER
   asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
 #endif
   xpu_barrier();
 #if FUSED
-  quantize_block(lines, lines + FIRST_VALUE, (float*)(lines + FIRST_TERM), stages->p, task->head, block);
+  fill(lines, stages->p, task->head, block, 1);
   publish_stores();
 #else
   start_copy(stages, task, block + STAGES - 1);

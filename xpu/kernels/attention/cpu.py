@@ -29,8 +29,8 @@ def pack(builder: Builder, problem: Attention, blocks: int) -> None:
     launch(builder, "cpu/pack.c", problem, {}, groups, 1, runs=blocks, tasks=(0, tasks))
 
 
-def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
-    dim, threads = problem.dim, builder.info.units
+def attend(builder: Builder, problem: Attention, tile: Tile, tasks: int) -> None:
+    rows, dim, threads = tile.rows, problem.dim, builder.info.units
     size = round_up(block_bytes(dim) + rows * (9 * dim + 2 * round_up(dim, 64) + 160), 64)
     problem = problem.given(room=builder.temporary((threads, size), "uint8"))
     keys = RUN if problem.views.partials else round_up(problem.keys, BLOCK)

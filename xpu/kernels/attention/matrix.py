@@ -6,7 +6,8 @@ from xpu.core.integers import cdiv, next_power_of_two, round_up
 from xpu.core.iteration import cuts
 from xpu.kernels.attention.problem import Attention, Tile, launch, most_tasks, pack_blocks
 from xpu.kernels.gemm.tiled import TURING_BYTES, WAVE_SIZES
-from xpu.reference.attention_signatures import block_bytes
+from xpu.reference.attending import RUN
+from xpu.reference.attention_signatures import BLOCK, block_bytes
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
 
@@ -28,17 +29,35 @@ def _kind(builder: Builder) -> str:
     return str(builder.variant.defines.get("TILE", "MMA"))
 
 
+def _shared_bytes(problem: Attention, rows: int, stages: int) -> int:
+    stage = block_bytes(problem.dim) + (0 if problem.views.blocks else 9 * problem.dim)
+    return stages * stage + (rows + 1) * round_up(problem.dim, 32)
+
+
+def _resident_stages(problem: Attention) -> int:
+    return next_power_of_two(cdiv(problem.keys, BLOCK))
+
+
 def tile(builder: Builder, problem: Attention) -> Tile:
     """A short sequence is one task, which then reads k and v once and writes no blocks."""
-    is_short = problem.dim <= 64 and _kind(builder) == "MMA" and 64 < problem.rows <= 128
-    rows = 128 if is_short else max(next_power_of_two(min(problem.rows, 64)), 16)
-    return Tile(rows, True, builder.info.units * (8 if rows < 64 else 1))
+    units = builder.info.units
+    if (
+        problem.views.blocks is None
+        and problem.dim <= 64
+        and problem.keys <= RUN
+        and problem.rows > 64
+        and (problem.rows <= 128 or problem.batches * problem.heads >= 4 * units)
+        and 2 * _shared_bytes(problem, 128, _resident_stages(problem)) < builder.info.shared_bytes
+    ):
+        return Tile(128, True, units, takes_head=True)
+    rows = max(next_power_of_two(min(problem.rows, 64)), 16)
+    return Tile(rows, True, units * (8 if rows < 64 else 1))
 
 
-def waves(builder: Builder, problem: Attention, rows: int) -> Waves:
-    pieces, is_fused = problem.dim // 16, problem.views.blocks is None
+def waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
+    rows, pieces, is_fused = tile.rows, problem.dim // 16, problem.views.blocks is None
     is_pipelined = _kind(builder) == "MMA" and builder.info.shared_bytes > TURING_BYTES
-    stages = 2 if is_pipelined and not is_fused else 1
+    stages = _resident_stages(problem) if tile.takes_head else 1 + (is_pipelined and not is_fused)
     if rows < 64:  # Reading sets the pace, and more waves have more of it in flight.
         return Waves(cdiv(pieces, cdiv(pieces, 4)), 0, stages, 255 if problem.views.bias else 168)
     if builder.variant.family is Family.HOPPER:
@@ -53,8 +72,8 @@ def pack(builder: Builder, problem: Attention, blocks: int) -> None:
     pack_blocks(builder, "matrix/pack.c", problem, {"TILE": _kind(builder)}, group, blocks)
 
 
-def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
-    kind, dim, each = _kind(builder), problem.dim, waves(builder, problem, rows)
+def attend(builder: Builder, problem: Attention, tile: Tile, tasks: int) -> None:
+    kind, dim, rows, each = _kind(builder), problem.dim, tile.rows, waves(builder, problem, tile)
     shares, is_long = cdiv(dim // 16, each.pieces), not problem.views.partials and problem.runs > 1
     group = rows // 16 * shares * WAVE_SIZES[kind]
     residents = max(min(_REGISTERS // (each.registers * group), 8), 1)
@@ -67,12 +86,13 @@ def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
         "STAGES": each.stages,
         "RESIDENTS": residents,
         "AHEAD": residents * builder.info.units,
+        "RESIDENT": int(tile.takes_head),
         "LONG": int(is_long),
     }
     # Only CUDA has more shared memory than a kernel can declare.
-    stage = block_bytes(dim) + (0 if problem.views.blocks else 9 * dim)
-    shared = each.stages * stage + (rows + 1) * round_up(dim, 32) if kind == "MMA" else 0
-    most, kept = most_tasks(builder, problem, rows), rows * shares * each.pieces * 64
+    shared = _shared_bytes(problem, rows, each.stages) if kind == "MMA" else 0
+    most = most_tasks(builder, problem, problem.rows if tile.takes_head else rows)
+    kept = rows * shares * each.pieces * 64
     sizes = {"runs": problem.runs, "band": _BAND if problem.causal else 1, "shared": shared}
     for cut in cuts(tasks, min(most, max(builder.block_bytes // kept, 1)) if is_long else most):
         ready = problem.given(room=builder.temporary((cut[1], kept), "uint8") if is_long else None)

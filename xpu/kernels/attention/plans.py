@@ -153,8 +153,9 @@ def _fits(view: View, alignment: int) -> bool:
 def _attend(builder: Builder, problem: Attention) -> None:
     planner, heads = _planner(builder), problem.batches * problem.heads
     tile = planner.tile(builder, problem)
-    tasks = heads * cdiv(problem.rows, tile.rows)
-    if problem.views.blocks is None and not (tile.can_fuse and problem.rows <= tile.rows):
+    tasks = heads if tile.takes_head else heads * cdiv(problem.rows, tile.rows)
+    fuses = tile.takes_head or (tile.can_fuse and problem.rows <= tile.rows)
+    if problem.views.blocks is None and not fuses:
         shape = problem.batches, problem.heads, cdiv(problem.keys, BLOCK), block_bytes(problem.dim)
         problem = problem.given(blocks=builder.temporary(shape, "uint8"))
         planner.pack(builder, problem.given(out=None, q=None), shape[2])
@@ -163,8 +164,8 @@ def _attend(builder: Builder, problem: Attention) -> None:
     fits = 4 * math.prod(partials) <= builder.block_bytes
     if problem.runs > 1 and tasks < tile.least_tasks and fits:
         problem = problem.given(partials=builder.temporary(partials, "float32"))
-        planner.attend(builder, problem, tile.rows, tasks * problem.runs)
+        planner.attend(builder, problem, tile, tasks * problem.runs)
         group = planner.MERGE_GROUP
         launch(builder, "merge.c", problem, {}, heads * problem.rows, group, runs=problem.runs)
     else:
-        planner.attend(builder, problem, tile.rows, tasks)
+        planner.attend(builder, problem, tile, tasks)

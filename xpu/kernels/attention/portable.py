@@ -20,7 +20,7 @@ def pack(builder: Builder, problem: Attention, blocks: int) -> None:
     pack_blocks(builder, "portable/pack.c", problem, {}, BLOCK, blocks)
 
 
-def attend(builder: Builder, problem: Attention, rows: int, tasks: int) -> None:
+def attend(builder: Builder, problem: Attention, tile: Tile, tasks: int) -> None:
     size = _GROUP * (9 * problem.dim + 4 * BLOCK)
     most = _GROUP * min(most_tasks(builder, problem, _GROUP), max(builder.block_bytes // size, 1))
     for cut in cuts(tasks, most):

@@ -109,6 +109,7 @@ class Tile(NamedTuple):
     rows: int
     can_fuse: bool  # whether a task can quantize keys for itself
     least_tasks: int  # that keep the device busy
+    takes_head: bool = False  # whether a task goes through all of a head's tiles, and so fuses
 
 
 class Planner(Protocol):
@@ -120,7 +121,7 @@ class Planner(Protocol):
     def pack(self, builder: Builder, problem: Attention, blocks: int) -> None:
         """Quantize so many blocks of each head."""
 
-    def attend(self, builder: Builder, problem: Attention, rows: int, tasks: int) -> None: ...
+    def attend(self, builder: Builder, problem: Attention, tile: Tile, tasks: int) -> None: ...
 
 
 def launch(
