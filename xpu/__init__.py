@@ -22,6 +22,7 @@ from xpu.ops.packing import pack, unpack
 from xpu.ops.quantize import dequantize, quantize, quantize_dynamic
 from xpu.ops.rope import rope
 from xpu.ops.rows import layer_norm, log_softmax, rms_norm, softmax
+from xpu.ops.selection import concatenate
 from xpu.ops.sum import sum
 from xpu.ops.take import take
 from xpu.ops.transfer import asarray
@@ -43,6 +44,7 @@ __all__ = [
     "asarray",
     "astype",
     "attention",
+    "concatenate",
     "cumsum",
     "dequantize",
     "devices",

@@ -2,7 +2,7 @@
 
 from xpu.core.iteration import coalesce
 from xpu.core.view import View, constant
-from xpu.kernels.loops.elementwise import as_word_pairs, elementwise, gather
+from xpu.kernels.loops.elementwise import as_word_pairs, copy, elementwise, gather
 from xpu.kernels.loops.layout import Body
 from xpu.kernels.loops.schedules import schedule
 from xpu.kernels.placement import streamed
@@ -30,6 +30,18 @@ def take(builder: Builder, taken: View, table: View, indices: View) -> None:
     for k, (target, source) in enumerate(zip(_words(taken), _words(table), strict=True)):
         word = constant(fill >> 32 * k & 0xFFFFFFFF, "uint32")
         gather(builder, Body("take.c", dependent=True), target, source, indices, rows, word)
+
+
+def concatenate(builder: Builder, targets: list[View], parts: list[list[View]]) -> None:
+    """Each target from its parts, along the first axis."""
+    for target, views in zip(targets, parts, strict=True):
+        first = 0
+        for view in filter(lambda view: view.size, views):
+            rows, first = target.narrowed(0, first, view.shape[0]), first + view.shape[0]
+            if view.dtype == target.dtype:
+                copy(builder, rows, view)
+            else:
+                unary(builder, rows, view, "identity")
 
 
 def _words(view: View) -> list[View]:

@@ -21,6 +21,7 @@ from xpu.reference.arithmetic import (
 from xpu.reference.attending import attention
 from xpu.reference.dots import dot, dot2add, dot_acc, pack, unpack
 from xpu.reference.gemm import linear, matmul
+from xpu.reference.joining import concatenate
 from xpu.reference.quantization import dequantize, quantize, quantize_dynamic
 from xpu.reference.rotary import rope, rope_frequencies
 from xpu.reference.rows import layer_norm, log_softmax, rms_norm, softmax
@@ -31,6 +32,7 @@ __all__ = [
     "add",
     "astype",
     "attention",
+    "concatenate",
     "cumsum",
     "dequantize",
     "divide",
