@@ -26,6 +26,15 @@ DIGESTS = {
     "attention": "eb44e310fc30564d",
 }
 
+# Real models go by their fingerprints.
+MODEL_DIGESTS = {
+    "seeded bert": "4c863dcd9a244ba0",
+    "seeded mpnet": "07fac8b1a415db98",
+    "2c193fb9f13cf6cd9025492f16554287": "378713d52d4f89d3",  # all-MiniLM-L6-v2
+    "b3c8d4e53e6965960e64c252f43deaf6": "30d122e2f4eab303",  # the same, cast to float16
+    "8692bca322fa06abecd5f99f7a4fc92e": "7a3da1d0fcbcd11d",  # ms-marco-MiniLM-L6-v2
+}
+
 
 def check_digest(op, device):
     """Run an op's fixed cases on this one variant."""

@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from xpu.cli import devices, quantize, search, verify
+from xpu.cli import devices, embed, quantize, search, verify
 from xpu.core.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (devices.devices, verify.verify, quantize.quantize, search.search):
+for command in (devices.devices, verify.verify, quantize.quantize, search.search, embed.embed):
     app.command()(command)
 
 
@@ -22,7 +22,7 @@ def _default(context: typer.Context) -> None:
 def main() -> None:
     try:
         app(prog_name="xpu")
-    except (Error, ValueError, TypeError, OSError) as error:
+    except (Error, ValueError, TypeError, OSError, ModuleNotFoundError) as error:
         is_system = isinstance(error, OSError) and error.filename
         cause = f"{error.filename}: {error.strerror}" if is_system else error  # type: ignore[union-attr]
         print(f"xpu: {cause}", file=sys.stderr)

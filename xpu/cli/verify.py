@@ -27,9 +27,19 @@ def verify(
     device: Annotated[
         str | None, typer.Option(metavar="ID", help="Check this device alone.")
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Check this model's output on fixed texts, in place of the ops."
+        ),
+    ] = None,
 ) -> None:
     """Check that every device gives the reference's bits. Exits with 1 if one does not."""
     devices = discovery.devices() if device is None else [choice.named(device, "--device")]
+    if model is not None:
+        if exhaustive:
+            raise ValueError("--exhaustive checks ops and --model a model; pass one of them")
+        return _verify_model(model, devices)
     outcomes, errors = _run(devices, exhaustive)
 
     console = Console(markup=False, highlight=False, soft_wrap=True)
@@ -60,6 +70,23 @@ def verify(
         console.print("Only NumPy ran. `xpu devices` says how to get a device.")
     else:
         console.print("Every result matches the reference, bit for bit.")
+
+
+def _verify_model(name: str, devices: list[Device]) -> None:
+    from xpu.verification import model_cases
+
+    kind, digests = model_cases.kind_of(name), set[str]()
+    exact = [each for each in devices if not (each._context and each._context.float_fault)]
+    for each in exact or devices:
+        model = kind(name, device=each)
+        if not digests:
+            print(f"{model!r}\nfingerprint  {model.fingerprint}\n")
+        digests.add(digest := model_cases.digest(model_cases.output(model)))
+        print(f"{each.id:9} digest {digest}  {each.name}", flush=True)
+    if len(digests) > 1:
+        print("\nMISMATCH: the devices disagree. `xpu verify` shows in which op.")
+        raise typer.Exit(1)
+    print("\nAny machine that shows this fingerprint should show this digest.")
 
 
 def _run(devices: list[Device], exhaustive: bool) -> tuple[list[Outcome], dict[str, str]]:

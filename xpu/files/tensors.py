@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from xpu.core import dtypes
 from xpu.core.view import Shape
+from xpu.files import drafts
 
 _TAGS = {
     "int8": "I8",
@@ -108,18 +108,6 @@ def writing(
         native = np.ascontiguousarray(elements, dtypes.to_numpy(tensors[name].dtype))
         places[name] += file.write(native.reshape(-1).view(np.uint8).data)
 
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{path} cannot be written: make the folder {path.parent} first")
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; name a file in it")
-    path = path.resolve()  # A link stays a link.
-    draft = path.with_name(f".xpu-{os.urandom(8).hex()}")
-    try:
-        with draft.open("xb") as file:
-            file.write(len(header).to_bytes(8, "little") + header)
-            yield append
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with drafts.replacing(path) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        yield append

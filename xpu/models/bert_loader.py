@@ -168,7 +168,9 @@ class Loader:
         if config.family == "mpnet":
             bias = self._distance_bias(config)
         else:
-            types = table("token_type", config.types)[:, None]
+            types = astype(
+                table("token_type", config.types)[:, None], "float32", device=self._device
+            )
             places = add(types, places, device=self._device).reshape(-1, width)
         places, first = self.placed(places, DTYPE), norm("embeddings.LayerNorm")
         return Encoder(words, places, first, layers, config.heads, config.approximate, bias)

@@ -12,10 +12,16 @@ from xpu.models.batches import Network
 from xpu.models.bert_loader import FAMILIES, Config, Loader
 from xpu.models.checkpoint import Checkpoint
 from xpu.models.model import Model, text, texts_of
+from xpu.models.settings import Settings
 from xpu.models.tokenizer import Tokenizer
 from xpu.ops.maps import add, multiply, tanh
 from xpu.ops.sum import sum
 from xpu.runtime.device import Device
+
+
+def has_classifier(config: Settings) -> bool:
+    names = config.get("architectures", list, [])
+    return any(str(name).endswith("ForSequenceClassification") for name in names)
 
 
 class _Parts(NamedTuple):
@@ -41,14 +47,8 @@ class Reranker(Model[_Parts]):
 
     def _load(self, checkpoint: Checkpoint, device: Device) -> _Parts:
         files = checkpoint.settings("config.json")
-        if not any(
-            "ForSequenceClassification" in str(name)
-            for name in files.get("architectures", list, [])
-        ):
-            raise files.refusal(
-                "architectures",
-                "a ForSequenceClassification head, such as cross-encoder/ms-marco-MiniLM-L6-v2",
-            )
+        if not has_classifier(files):
+            raise files.refusal("architectures", "a ForSequenceClassification head")
         if len(files.get("id2label", dict, {0: ""})) != 1:
             raise files.refusal("id2label", "one label")
         (module,) = modules.listed(checkpoint, ())

@@ -1,0 +1,175 @@
+"""Seeded models: each family and setting beside sentence-transformers, and any input."""
+
+import io
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xpu
+from tests.support import needs
+from tests.support.checkpoints import WIDTH, change, write
+from tests.support.compare import assert_same
+from xpu.models import Embedder, Reranker, batches, running
+from xpu.models.bert_loader import FAMILIES
+from xpu.verification import model_cases
+
+TEXTS = [*model_cases.TEXTS, "a [PAD] in THE [SEP] text", "  rain  "]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _tokenizers():
+    needs.module("tokenizers")
+
+
+@pytest.fixture(scope="module")
+def peer():
+    return needs.module("sentence_transformers")
+
+
+@pytest.fixture(scope="module")
+def model(cpu, tmp_path_factory):
+    return Embedder(write(tmp_path_factory.mktemp("bert")), device=cpu)
+
+
+def assert_close(ours, theirs):
+    """A row is also much nearer to its own counterpart than the texts are to each other."""
+    errors = np.linalg.norm((ours - theirs).reshape(len(ours), -1), axis=1)
+    assert errors.max() < 0.12 * np.linalg.norm(theirs.std(0))
+
+
+def check(peer, folder, **options):
+    theirs = peer.SentenceTransformer(str(folder), device="cpu")
+    ours = Embedder(folder).encode(TEXTS, prompt=options.get("prompt_name"))
+    assert_close(ours, theirs.encode(TEXTS, **options))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_embeds_and_scores(peer, torch, family, tmp_path):
+    check(peer, write(tmp_path / "embedder", family))
+    folder = write(tmp_path / "reranker", family, classifies=True)
+    theirs = peer.CrossEncoder(str(folder), device="cpu", activation_fn=torch.nn.Identity())
+    scores = theirs.predict([("the rain", text) for text in TEXTS])
+    np.testing.assert_allclose(Reranker(folder).score("the rain", TEXTS), scores, atol=0.04)
+
+
+@pytest.mark.parametrize("pooling", [None, "cls", "lasttoken", "mean_sqrt_len_tokens"])
+def test_each_pooling(peer, pooling, tmp_path):
+    check(peer, write(tmp_path, pooling=pooling, later=()))
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_a_named_prompt_may_be_left_out_of_the_pooling(peer, pooling, tmp_path):
+    change(write(tmp_path, pooling=pooling) / "1_Pooling/config.json", include_prompt=False)
+    check(peer, tmp_path, prompt_name="query")
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config.json", {"hidden_act": "gelu_new", "layer_norm_eps": 0.5}),
+        ("config_sentence_transformers.json", {"default_prompt_name": "query", "truncate_dim": 9}),
+        ("2_Dense/config.json", {"activation_function": "torch.nn.modules.linear.Identity"}),
+        ("sentence_bert_config.json", {"max_seq_length": 12}),
+        ("tokenizer_config.json", {"do_lower_case": False}),
+        ("tokenizer_config.json", {"truncation_side": "left"}),
+    ],
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
+)
+def test_a_setting_is_followed_and_changes_the_fingerprint(peer, file, settings, tmp_path):
+    before = Embedder(write(tmp_path, later=("Dense", "Normalize"))).fingerprint
+    change(tmp_path / file, **settings)
+    check(peer, tmp_path)
+    assert Embedder(tmp_path).fingerprint != before
+
+
+def test_the_module_may_ask_for_lower_case(model, tmp_path):
+    change(write(tmp_path) / "tokenizer_config.json", do_lower_case=False)
+    change(tmp_path / "sentence_bert_config.json", do_lower_case=True)
+    assert_same(Embedder(tmp_path).encode(["THE Rain"]), model.encode(["the rain"]))
+
+
+def test_a_prompt_is_a_name_or_else_a_text(model, tmp_path):
+    prefixed = model.encode(["the query: rain"])
+    assert_same(model.encode(["rain"], prompt="query"), prefixed)
+    assert_same(model.encode(["rain"], prompt="the query: "), prefixed)
+    change(write(tmp_path) / "config_sentence_transformers.json", default_prompt_name="query")
+    assert_same(Embedder(tmp_path).encode(["rain"], prompt=""), model.encode(["rain"]))
+
+
+def test_no_order_batch_or_thread_changes_a_bit(model, monkeypatch):
+    alone = np.concatenate([model.encode([text]) for text in TEXTS])
+    monkeypatch.setattr(running, "TEXTS_AT_ONCE", 70)
+    picks = np.random.default_rng(0).integers(len(TEXTS), size=(4, 150))
+    with ThreadPoolExecutor(4) as threads:
+        found = threads.map(lambda some: model.encode(TEXTS[k] for k in some), picks)
+    assert_same(np.stack([*found]), alone[picks])
+
+
+def test_shapes_come_from_few_classes_with_little_padding():
+    counts = np.arange(1, batches.GPU_TOKENS + 1)
+    classes = np.array([batches.size_class(int(count)) for count in counts])
+    assert len(set(classes)) < 100
+    assert ((classes >= counts) & (classes <= np.maximum(counts * 1.125, counts + 3))).all()
+
+
+def test_no_texts_give_no_rows(model, tmp_path):
+    assert_same(model.encode([]), np.zeros((0, WIDTH), np.float32))
+    assert_same(Reranker(write(tmp_path, classifies=True)).score("", []), np.zeros(0, np.float32))
+
+
+@pytest.mark.parametrize("unit", ["the rain ", "雨", "a" * 150 + " " * 50, "[SEP]"])
+def test_a_huge_text_gives_its_start(model, unit):
+    huge = unit * (20_000_000 // len(unit))
+    assert len(model._parts.tokenizer.shortened(huge)) < 200_000
+    assert_same(model.encode([huge]), model.encode([unit * 140]))
+
+
+def test_memory_beyond_the_result_does_not_grow_with_the_texts(model):
+    def scratch(count):
+        texts = ["the rain will end"] * count
+        tracemalloc.start()
+        try:
+            result = model.encode(texts)
+            return tracemalloc.get_traced_memory()[1] - result.nbytes
+        finally:
+            tracemalloc.stop()
+
+    model.encode(["the rain will end"] * running.TEXTS_AT_ONCE)
+    assert scratch(8 * running.TEXTS_AT_ONCE) < 1.5 * scratch(2 * running.TEXTS_AT_ONCE)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_progress_on_a_terminal(model, monkeypatch, is_terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(running, "QUIET_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    model.encode(TEXTS[-3:] * 40)
+    assert ("%" in stream.getvalue()) == is_terminal
+
+
+@pytest.mark.parametrize(
+    ("texts", "prompt", "error", "message"),
+    [
+        ("rain", None, TypeError, r"pass \[text\]"),
+        (None, None, TypeError, "texts must be a list"),
+        ({"a", "b"}, None, TypeError, "not set"),
+        (["a", b"b"], None, TypeError, r"texts\[1\] must be a str, not bytes"),
+        (["a", "b\udc80"], None, ValueError, r"texts\[1\] has a lone surrogate at character 1"),
+        (["a"], 3, TypeError, "prompt must be a str"),
+    ],
+)
+def test_bad_input_is_named(model, texts, prompt, error, message):
+    with pytest.raises(error, match=message):
+        model.encode(texts, prompt=prompt)
+
+
+def test_a_result_that_is_not_finite_is_an_error(tmp_path):
+    tokenizer = write(tmp_path) / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"will": 143', '"will": 999'))
+    with pytest.raises(xpu.Error, match=r"texts\[1\] gives NaN"):
+        Embedder(tmp_path).encode(["rain", "will", "rain"])

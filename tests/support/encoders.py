@@ -1,0 +1,25 @@
+"""Seeded encoders on token ids, which need neither a download nor a tokenizer."""
+
+import numpy as np
+
+from tests.support import checkpoints
+from xpu.models.batches import Network
+from xpu.models.bert_loader import Config, Loader
+from xpu.models.checkpoint import Checkpoint, Fingerprint
+from xpu.models.source import Folder
+from xpu.models.tokenizer import Tokens
+from xpu.verification.inputs import noise
+
+LENGTHS = np.array([5, 1, 130, 64, 2, 65, 17], np.int32)
+IDS = (noise((LENGTHS.sum(),), "uint32", 1) % len(checkpoints.VOCABULARY)).astype(np.int32)
+TOKENS = Tokens(IDS, LENGTHS)
+
+
+def network(folder, device, pooling="mean"):
+    checkpoint = Checkpoint(Folder(str(folder)), Fingerprint())
+    config = Config.of(checkpoint)
+    return Network(config, Loader(checkpoint, device).encoder(config), pooling, lambda x: x, device)
+
+
+def pooled(network, tokens=TOKENS):
+    return np.concatenate([*network(tokens)])

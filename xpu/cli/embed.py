@@ -1,0 +1,52 @@
+"""`xpu embed`: a file of texts to a file of vectors."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from xpu.cli import options
+from xpu.files import drafts, texts
+
+_BLOCK = 1 << 14  # texts
+
+
+def embed(
+    source: Annotated[
+        Path, typer.Argument(metavar="TEXTS", help="A text on each line, or JSON Lines.")
+    ],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help="The .npy file to write.")],
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="A model on the hub, or its folder.")
+    ] = "sentence-transformers/all-MiniLM-L6-v2",
+    prompt: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="A prefix for each text, or the model's name for one."),
+    ] = None,
+    device: options.DeviceId = None,
+) -> None:
+    """Write a row of float32 for each text of a file."""
+    from xpu.models import Embedder
+    from xpu.models.model import text
+
+    found = [text(f"line {line} of {source}", each) for line, each, _ in texts.read(source)]
+    if not found:
+        raise ValueError(f"{source} has no text; put one on each line")
+    if target.exists() and target.samefile(source):
+        raise ValueError(f"OUT is the input, {source}, which would be lost; name another file")
+    if target.suffix.lower() != ".npy":
+        raise ValueError(f"OUT is {target}, but it will be a .npy file; give it that ending")
+
+    with drafts.replacing(target) as file:
+        embedder = Embedder(model, device=device)
+        shape = len(found), embedder._dim
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        with options.progress() as bar:
+            advance = functools.partial(bar.advance, bar.add_task("Embedding", total=len(found)))
+            for first in range(0, len(found), _BLOCK):
+                rows = embedder._encode(found[first : first + _BLOCK], prompt, advance)
+                file.write(rows.astype("<f4", copy=False).data)
+    print(f"Wrote {target}: {shape[0]} x {shape[1]}, from the model {embedder.fingerprint}")
