@@ -40,7 +40,8 @@ XPU_FN Head head_at(const Attention* p, uint32_t index) {
   const uint32_t batch = index / params->heads, keys = params->keys;
 #if PACKED
   const uint32_t start = entry(p, STARTS, TYPE6, batch, 0, params->tokens), end = entry(p, LENGTHS, TYPE7, batch, 0, params->tokens);
-  const Head head = {batch, index % params->heads, start, 0, min_u32(max_u32(end, start) - start, keys)};
+  const int32_t length = end - start;
+  const Head head = {batch, index % params->heads, start, 0, length < 0 ? 0 : min_u32(length, keys)};
 #else
   const uint32_t first = entry(p, STARTS, TYPE6, batch, 0, CACHED ? params->blocks * BLOCK : keys);
   const uint32_t most = CACHED ? min_u32(keys, params->blocks * BLOCK - first) : keys - first;

@@ -55,10 +55,10 @@ typedef struct { float level[LEVELS + 1]; } Sum;
 
 XPU_FN void add_round(Sum* sum, Row* row, const float* v, int squares, float centre) {
   float carried = round_sum(row, v, squares, centre);
+  const uint32_t full = row->round & ~(row->round + 1); /* the levels that the carry passes */
   UNROLLED for (int l = 0; l <= LEVELS; l++) {
-    const uint32_t low = row->round & ((2u << l) - 1);
-    if (low == (1u << l) - 1) sum->level[l] = carried;
-    else if (low == (2u << l) - 1) carried = sum->level[l] + carried;
+    if (full >> l & 1) carried = sum->level[l] + carried;
+    if ((full + 1) >> l & 1) sum->level[l] = carried;
   }
 }
 

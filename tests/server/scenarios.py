@@ -111,7 +111,7 @@ def flushed(name):
     tiny = Case("Python's denormals", {"x": [1e-41, -3e-40, 1e-45], "scale": 2e-41})
     cases = [(op, case) for op in CASES if op != "asarray" for case in CASES[op]()]
     cases.append(("quantize", tiny))
-    expected = [getattr(xpu.reference, case.op or op)(**case.arguments) for op, case in cases]
+    expected = [runner.reference_result(op, case) for op, case in cases]
 
     assert torch.set_flush_denormal(True)
     for (op, case), right in zip(cases, expected, strict=True):

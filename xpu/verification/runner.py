@@ -53,13 +53,15 @@ def run(op: str, case: Case, device: Device) -> Any:
     return getattr(xpu, case.op or op)(**arguments, device=device)
 
 
+def reference_result(op: str, case: Case) -> Any:
+    if op == "asarray":
+        return case.arguments["x"]
+    return getattr(xpu.reference, case.op or op)(**made_on("numpy", case.arguments))
+
+
 def attempt(op: str, outcomes: Sequence[Outcome], case: Case) -> list[Result]:
     # asarray has no arithmetic: what goes to a device must come back.
-    expected = (
-        case.arguments["x"]
-        if op == "asarray"
-        else getattr(xpu.reference, case.op or op)(**made_on("numpy", case.arguments))
-    )
+    expected = reference_result(op, case)
     right = digest(expected), None
 
     def on(device: Device) -> Result:
