@@ -1,5 +1,6 @@
-"""What a new process waits for: the import, and its first result on the CPU."""
+"""What a new process waits for: the import, its first result on the CPU, and `xpu query`."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -7,7 +8,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+
+from xpu.cli.options import DEFAULT_MODEL
+from xpu.models import Embedder, Index
+from xpu.models.indexing.entries import Entry
 
 _IMPORT = """
 import numpy, time
@@ -20,12 +28,28 @@ _FIRST_RESULTS = {
     "linear": "xpu.linear(x, xpu.Quantized(x.astype('i1'), x[:, :1]), device='cpu')",
     "search": "xpu.search(x[0], xpu.Quantized(x.astype('i1'), x[:, :1]), 10, device='cpu')",
 }
+_PASSAGES = 100_000
+_ANSWER = "Rain is due on Friday."
 
 
 class Wait(NamedTuple):
     name: str
     seconds: float
     target: float
+
+
+def _write_index(path: Path, model: Embedder) -> None:
+    """One passage is embedded. The others get random codes, which take a query just as long."""
+    rng, text = np.random.default_rng(0), "A passage is some sixty words long. " * 10
+    entries = [
+        Entry(f"{n // 20}.md:{n % 20}", text, json.dumps({"file": f"{n // 20}.md", "line": n % 20}))
+        for n in rng.permutation(_PASSAGES - 1).tolist()
+    ]
+    codes = rng.integers(-127, 128, (len(entries), model._dim), np.int8)
+    with Index(path, model) as index:
+        with index._tables.writing():
+            index._tables.put(entries, map(bytes, codes), from_source=True)
+        index.add(["answer"], [_ANSWER])
 
 
 def waits(on_cpu: bool) -> Iterator[Wait]:
@@ -46,3 +70,17 @@ def waits(on_cpu: bool) -> Iterator[Wait]:
             for state, target in (("cold", 2), ("warm", 0.5)):
                 seconds = statistics.median(run(code, cache)[1] for cache in caches)
                 yield Wait(f"a process with one {op}, {state} cache", seconds, target)
+        if not on_cpu:
+            return
+        try:
+            model = Embedder(DEFAULT_MODEL, device="cpu")
+        except (ConnectionError, ModuleNotFoundError) as error:
+            print(f"Skipping xpu query: {error}")
+            return
+        _write_index(path := Path(folder, "passages.index"), model)
+        arguments = ["query", str(path), "Will it be wet this week?", "--json", "--device", "cpu"]
+        code = f"import sys, xpu.cli; sys.argv[1:] = {arguments}; xpu.cli.main()"
+        runs = [run(code, folder) for _ in range(6)]
+        assert all(json.loads(output.splitlines()[0])["text"] == _ANSWER for output, _ in runs)
+        seconds = statistics.median(seconds for _, seconds in runs[1:])
+        yield Wait(f"xpu query on {_PASSAGES:,} passages, warm cache", seconds, 2)

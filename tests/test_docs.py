@@ -7,7 +7,7 @@ import shlex
 import pytest
 from typer.testing import CliRunner
 
-from tests.support import needs
+from tests.support import checkpoints, needs
 from tests.support.programs import ROOT
 from xpu.cli import app
 
@@ -23,6 +23,8 @@ def test_examples_run(page, cpu, tmp_path, monkeypatch):
     text, names = page.read_text("utf-8"), {}
     if "import torch" in text:
         needs.module("torch")
+    if re.search(r"^(>>> )?from xpu\.models|^xpu (embed|index)", text, re.MULTILINE):
+        checkpoints.hub_model(checkpoints.MINILM)
     monkeypatch.chdir(tmp_path)
     for language, code in BLOCK.findall(text):
         if language == "python":

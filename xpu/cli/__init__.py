@@ -4,11 +4,19 @@ import sys
 
 import typer
 
-from xpu.cli import devices, embed, quantize, search, verify
+from xpu.cli import devices, embed, index, quantize, query, search, verify
 from xpu.core.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (devices.devices, verify.verify, quantize.quantize, search.search, embed.embed):
+for command in (
+    devices.devices,
+    verify.verify,
+    quantize.quantize,
+    search.search,
+    embed.embed,
+    index.index,
+    query.query,
+):
     app.command()(command)
 
 

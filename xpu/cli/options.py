@@ -6,6 +6,8 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
 Tensor = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which tensor of a .safetensors file to read.")
 ]

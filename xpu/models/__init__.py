@@ -1,6 +1,7 @@
 """Whole models, text in and answer out, with the same bits on every device."""
 
 from xpu.models.embedder import Embedder
+from xpu.models.indexing.index import Hit, Index
 from xpu.models.reranker import Reranker
 
-__all__ = ["Embedder", "Reranker"]
+__all__ = ["Embedder", "Hit", "Index", "Reranker"]

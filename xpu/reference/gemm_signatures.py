@@ -174,9 +174,7 @@ def search(queries: Any, corpus: Any, k: Any, metric: Any, where: Any) -> Search
     if not isinstance(metric, str) or metric not in METRICS:
         error = ValueError if isinstance(metric, str) else TypeError
         raise error(f"metric must be 'dot', 'cosine' or 'l2', not {metric!r}")
-    if not 1 <= (k := arguments.integer("k", k)) <= MAX_K:
-        raise ValueError(f"k is {k}; keep it from 1 to {MAX_K}")
-    rows = _corpus(corpus)
+    k, rows = result_count(k), _corpus(corpus)
     asked = _activations("queries", queries) if rows.scale else _bare_queries(queries)
     shape = asked.values.shape
     if rows.values.ndim != 2 or len(shape) not in (1, 2) or shape[-1] != rows.values.shape[1]:
@@ -197,6 +195,12 @@ def search(queries: Any, corpus: Any, k: Any, metric: Any, where: Any) -> Search
     n = rows.values.shape[0]
     mask = None if where is None else _mask(where, asked.values.shape[0], n)
     return Search(asked, rows, metric, (*shape[:-1], min(k, n)), dtype, mask)
+
+
+def result_count(k: Any) -> int:
+    if not 1 <= (count := arguments.integer("k", k)) <= MAX_K:
+        raise ValueError(f"k is {count}; keep it from 1 to {MAX_K}")
+    return count
 
 
 def _mask(where: Any, queries: int, rows: int) -> View:

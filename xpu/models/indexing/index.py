@@ -1,0 +1,215 @@
+"""Index: texts in one file, found by meaning."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from xpu.models import running
+from xpu.models.embedder import Embedder
+from xpu.models.indexing import entries
+from xpu.models.indexing.entries import Entry, Filter
+from xpu.models.indexing.prompts import document_prompt, query_prompt
+from xpu.models.indexing.tables import About, Tables
+from xpu.models.indexing.vectors import Vectors
+from xpu.models.model import text
+from xpu.models.reranker import Reranker
+from xpu.ops.quantize import quantize_dynamic
+from xpu.reference import gemm_signatures
+
+_FEWEST_RERANKED, _RERANKED_PER_HIT = 50, 4
+
+
+class Hit(NamedTuple):
+    id: str
+    score: float  # a cosine, or a reranker's logit
+    text: str
+    metadata: dict[str, Any]
+
+
+class Changes(NamedTuple):
+    embedded: int
+    dropped: int
+
+
+class Index:
+    """Opens the index at `path`, or makes one for `embedder`. Threads and processes may share it.
+
+    Without `embedder`, the model that the index records is loaded once it is needed.
+    """
+
+    __module__ = "xpu.models"
+
+    def __init__(self, path: str | os.PathLike[str], embedder: Embedder | None = None) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must be a str or a Path, not {type(path).__name__}")
+        _require("embedder", embedder, Embedder)
+        path = Path(path)
+        if path.exists() and not path.is_file():
+            raise IsADirectoryError(f"{path} is a folder or a device; name a file for the index")
+        if embedder is None and not path.exists():
+            raise _absent(path)
+        if not path.parent.is_dir():
+            raise FileNotFoundError(
+                f"{path} cannot be written: make the folder {path.parent} first"
+            )
+        self._tables = Tables(path)
+        self._embedder: Embedder | None = None
+        self._vectors: Vectors | None = None
+        try:
+            self._about = self._opened(embedder)
+            if embedder is not None:
+                self._use(embedder)
+        except BaseException:
+            self.close()
+            raise
+
+    def _opened(self, embedder: Embedder | None) -> About:
+        tables = self._tables
+        with tables.reading():
+            if not tables.is_blank():
+                return tables.about()
+        if embedder is None:
+            raise _absent(tables.path)
+        about = About(embedder._name, embedder._revision, embedder.fingerprint, embedder._dim)
+        with tables.writing():
+            if tables.is_blank():  # Another process may have been quicker.
+                tables.create(about)
+            return tables.about()
+
+    def _use(self, embedder: Embedder) -> Embedder:
+        model, revision, fingerprint, *_ = self._about
+        if embedder.fingerprint != fingerprint:
+            at = f" at revision {revision}" if revision else ""
+            raise ValueError(
+                f"{self._tables.path} was made with the model {model}{at} (fingerprint "
+                f"{fingerprint}), but {embedder._name} has the fingerprint {embedder.fingerprint}, "
+                "so their vectors cannot be compared; use the index's model, or make a new index"
+            )
+        self._embedder = embedder
+        return embedder
+
+    def _load(self, model: str | None = None, device: str | None = None) -> Embedder:
+        """The recorded model, or the same one from another place."""
+        name = model or self._about.model
+        revision = self._about.revision if name == self._about.model else None
+        return self._use(Embedder(name, revision=revision, device=device))
+
+    @property
+    def _model(self) -> Embedder:
+        return self._embedder or self._load()
+
+    def add(
+        self,
+        ids: Iterable[str],
+        texts: Iterable[str],
+        metadata: Iterable[Mapping[str, Any] | None] | None = None,
+    ) -> None:
+        """Add all of them or none. An id that is there already gets the new text and metadata."""
+        added = entries.checked(ids, texts, metadata)
+        codes = self._embedded([entry.text for entry in added])
+        with self._tables.writing():
+            self._tables.put(added, codes, from_source=False)
+
+    def remove(self, ids: Iterable[str]) -> None:
+        """Remove all of them or none. An id that is not there is passed over."""
+        ids = entries.ids_of(ids)
+        with self._tables.writing():
+            self._tables.delete(ids)
+
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        where: Mapping[str, Any] | None = None,
+        reranker: Reranker | None = None,
+    ) -> list[Hit]:
+        """The best `k` of the texts whose metadata has every item of `where`. Ties go by id.
+
+        A `reranker` scores the best `4 * k` again, and at least 50.
+        """
+        return self._search(query, k, entries.filter_of(where), reranker)
+
+    def _search(self, query: str, k: int, wanted: Filter, reranker: Reranker | None) -> list[Hit]:
+        query, k = text("query", query), gemm_signatures.result_count(k)
+        _require("reranker", reranker, Reranker)
+        more = min(max(_RERANKED_PER_HIT * k, _FEWEST_RERANKED), gemm_signatures.MAX_K)
+        count, model = more if reranker else k, self._model
+        vector = model.encode([query], prompt=query_prompt(model))
+        codes = quantize_dynamic(vector, device=model.device).values[0]
+        with self._tables.reading():
+            self._vectors = self._vectors or Vectors(self._tables, model.device)
+            best = self._vectors.best(codes, count, wanted)
+            found = [(score, self._tables.entry(number)) for score, number in best]
+        hits = _ranked(Hit(e.id, score, e.text, json.loads(e.metadata)) for score, e in found)[
+            :count
+        ]
+        if reranker:
+            scores = reranker.score(query, [hit.text for hit in hits]).tolist()
+            hits = _ranked(
+                hit._replace(score=score) for hit, score in zip(hits, scores, strict=True)
+            )
+        return hits[:k]
+
+    def _mirror(self, source: str, wanted: Sequence[Entry]) -> Changes:
+        """These entries in place of what a source gave. A text that is here keeps its vector."""
+        tables, texts = self._tables, dict.fromkeys(entry.text for entry in wanted)
+        with tables.reading():
+            codes = {text: vector for text, vector in tables.texts_with_codes() if text in texts}
+        new = [text for text in texts if text not in codes]
+        codes.update(zip(new, self._embedded(new), strict=True))
+        with tables.writing():
+            there = tables.entries_from_source()
+            changed = [entry for entry in wanted if there.get(entry.id) != entry]
+            tables.delete(there.keys() - {entry.id for entry in wanted})
+            tables.put(changed, (codes[entry.text] for entry in changed), from_source=True)
+            tables.name_source(source)
+        return Changes(len(new), sum(entry.text not in texts for entry in there.values()))
+
+    def _embedded(self, texts: Sequence[str]) -> list[bytes]:
+        """The codes of each. A cosine needs no scale."""
+        codes: list[bytes] = []
+        with running._progress(len(texts), None) as advance:
+            for first in range(0, len(texts), running.TEXTS_AT_ONCE):
+                model, some = self._model, texts[first : first + running.TEXTS_AT_ONCE]
+                vectors = model._encode(some, document_prompt(model), advance)
+                codes += map(bytes, quantize_dynamic(vectors, device=model.device).values)
+        return codes
+
+    def __len__(self) -> int:
+        with self._tables.reading():
+            return self._tables.about().size
+
+    def close(self) -> None:
+        self._tables.close()
+        self._vectors = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Index({str(self._tables.path)!r})"
+
+
+def _ranked(hits: Iterable[Hit]) -> list[Hit]:
+    return sorted(hits, key=lambda hit: (-hit.score, hit.id))
+
+
+def _require(name: str, model: Any, kind: type) -> None:
+    if model is not None and not isinstance(model, kind):
+        raise TypeError(
+            f"{name} must be an xpu.models.{kind.__name__} or None, not {type(model).__name__}; "
+            f"load one with {kind.__name__}(name)"
+        )
+
+
+def _absent(path: Path) -> FileNotFoundError:
+    return FileNotFoundError(
+        f"there is no index at {path}; check the path, or make one with `xpu index` or "
+        "Index(path, embedder)"
+    )
