@@ -91,4 +91,5 @@ class Network:
         offsets = rest[2 * count + 1 :]
         offsets[: len(ends)], offsets[len(ends) :] = ends, len(ids)
         rest[len(ends) : count] = len(ids)
-        return np.asarray(self._forward(packed, tokens, longest))[: len(ends)]
+        there = asarray(packed, device=self._device)  # Else each op would upload its part.
+        return np.asarray(self._forward(there, tokens, longest))[: len(ends)]
