@@ -18,6 +18,7 @@ from benchmarks import (
     calls,
     cpu_products,
     layers,
+    models,
     on_gpu,
     on_host,
     products,
@@ -49,14 +50,14 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
             each.cpu_works()
             for each in (on_host, layers, attention, scans, cpu_products, weights, searches)
         )
-        yield title, chain(*works), False
+        yield title, chain(*works, models.cpu_works()), False
         return
     if torch.cuda.is_available():
         works = (
             each.gpu_works()
             for each in (calls, on_gpu, layers, attention, scans, products, weights, searches)
         )
-        yield title, chain(*works), True
+        yield title, chain(*works, models.gpu_works()), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")
     yield f"{info.name}, host arrays", on_host.staged_works(device.id), False
@@ -82,6 +83,9 @@ def main(
                         rows.append(measure(label, title, make(), queued))
                 except (torch.OutOfMemoryError, MemoryError):
                     console.print(f"Skipping {label}: this device has too little memory")
+                    continue
+                except (ModuleNotFoundError, ConnectionError) as error:  # for a model
+                    console.print(f"Skipping {label}: {error}")
                     continue
                 for peer, reason in rows[-1].refusals.items():
                     console.print(f"In {label}, {peer} does not run: {reason}")
