@@ -53,7 +53,7 @@ XPU_FN void apply_tail(const Gemm* p, const Panel* panel, uint32_t batch, uint32
   } else {
     for (uint32_t j = 0; COMBINES && j < panel->inside; j++) others[j] = other_at(p, batch, row, panel->column + j);
   }
-  VECTORISED for (int j = 0; j < PANEL; j++) sums->at[j] = through_tail(rounded(sums->at[j]), others[j]);
+  INTERLEAVED for (int j = 0; j < PANEL; j++) sums->at[j] = through_tail(rounded(sums->at[j]), others[j]);
 }
 
 XPU_FN void finish_row(const Gemm* p, const Panel* panel, uint32_t batch, uint32_t row, Sums* sums) {
