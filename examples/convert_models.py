@@ -9,13 +9,28 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import torch
-from sentences import ENCODER, embed, encoder, sentences
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from sentences import ENCODER, sentences
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import xpu
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HOME = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def encoder() -> Any:
+    return AutoModel.from_pretrained(ENCODER).eval()
+
+
+def embed(model: Any, texts: list[str]) -> Any:
+    """The mean over each text's tokens, at length 1."""
+    tokenizer, means = AutoTokenizer.from_pretrained(ENCODER), []
+    for first in range(0, len(texts), 64):
+        tokens = tokenizer(texts[first : first + 64], padding=True, return_tensors="pt")
+        with torch.inference_mode():
+            states = model(**tokens.to(model.device)).last_hidden_state
+        means.append((states * tokens.attention_mask[..., None]).sum(1))
+    return torch.nn.functional.normalize(torch.cat(means).float()).cpu()
 
 
 def timed(run: Callable[[], Any]) -> tuple[Any, float]:

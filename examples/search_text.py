@@ -1,38 +1,42 @@
-"""Embed real text, save it as int8, search it from the command line, and measure the recall."""
+"""Index real text, ask it a question on every device, and measure what int8 vectors lose.
 
-import hashlib
-import json
-import subprocess
+Needs the extra `models`. The two models (90 MB each) come from the Hugging Face Hub.
+"""
+
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from sentences import embed, encoder, sentences
+from sentences import ENCODER, sentences
 
 import xpu
+from xpu.models import Embedder, Index, Reranker
 
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+QUESTION = "How do I wait until a task is done?"
 ROWS, QUERIES, K = 3000, 400, 10
 
-texts = sentences(ROWS + QUERIES)
-corpus, queries = np.split(embed(encoder(), texts).numpy(), [ROWS])
+texts, embedder = sentences(ROWS + QUERIES), Embedder(ENCODER)
+corpus, queries = texts[:ROWS], texts[ROWS:]
 
-outputs = set()
 with tempfile.TemporaryDirectory() as folder:
-    files = Path(folder, "corpus.safetensors"), Path(folder, "queries.npy")
-    xpu.save(files[0], xpu.quantize_dynamic(corpus))
-    np.save(files[1], queries)
-    print(f"{corpus.nbytes:,} bytes of float32 are {files[0].stat().st_size:,} on disk")
-    for device in xpu.devices():
-        options = ["-k", str(K), "--json", "--device", device.id]
-        output = subprocess.check_output([sys.executable, "-m", "xpu", "search", *files, *options])
-        outputs.add(output)
-        print(f"{device.id:9} digest {hashlib.sha256(output).hexdigest()[:16]}  {device.name}")
+    path = Path(folder, "docstrings.index")
+    with Index(path, embedder) as index:
+        index.add([str(k) for k in range(ROWS)], corpus)
+        found = [[int(hit.id) for hit in index.search(query, K)] for query in queries]
+        print(QUESTION)
+        for hit in index.search(QUESTION, 3, reranker=Reranker(RERANKER)):
+            print(f"{hit.score:8.3f}  {hit.text}")
 
-found = [json.loads(line)["indices"] for line in output.splitlines()]
-exact = np.argsort(-(queries @ corpus.T))[:, :K]
+    answers = set()
+    for device in xpu.devices():
+        with Index(path, Embedder(ENCODER, device=device)) as index:
+            answers.add(hits := tuple((hit.id, hit.score) for hit in index.search(QUESTION, K)))
+        print(f"{device.id:9} best score {hits[0][1]!r}  {device.name}")
+
+exact = np.argsort(-(embedder.encode(queries) @ embedder.encode(corpus).T))[:, :K]
 recall = np.mean([np.isin(ours, theirs) for ours, theirs in zip(found, exact, strict=True)])
-print(f"Query: {texts[ROWS]}\nFound: {texts[found[0][0]]}")
-print(f"recall@{K} against float32 search: {recall:.4f}")
-if len(outputs) > 1 or recall < 0.99:
-    sys.exit("The devices disagree." if len(outputs) > 1 else "The recall is below 0.99.")
+print(f"recall@{K} against a float32 search of the same embeddings: {recall:.4f}")
+if len(answers) > 1 or recall < 0.99:
+    sys.exit("The devices disagree." if len(answers) > 1 else "The recall is below 0.99.")

@@ -20,7 +20,7 @@ def embed(
     target: Annotated[Path, typer.Argument(metavar="OUT", help="The .npy file to write.")],
     model: Annotated[
         str, typer.Option(metavar="NAME", help="A model on the hub, or its folder.")
-    ] = "sentence-transformers/all-MiniLM-L6-v2",
+    ] = options.DEFAULT_MODEL,
     prompt: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="A prefix for each text, or the model's name for one."),

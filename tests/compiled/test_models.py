@@ -1,0 +1,37 @@
+"""The kernels of a whole encoder, for GPUs that need not be here."""
+
+import numpy as np
+import pytest
+
+from tests.compiled import amd, nvidia
+from tests.support import checkpoints, encoders
+from tests.support.recording import idle_device, kernels_of
+
+
+def kernels(arch, folder):
+    folder = checkpoints.write(folder)
+    return kernels_of(arch, lambda device: encoders.pooled(encoders.network(folder, device)))
+
+
+def test_an_encoder_compiles_for_hopper_without_local_memory(tmp_path):
+    sources = [kernel.source for kernel in kernels("sm_90", tmp_path)]
+    assert set(nvidia.compile_all("sm_90", *sources)) == {0}
+
+
+def test_pooling_compiles_for_amd_without_scratch(tmp_path):
+    (kernel,) = (each for each in kernels("gfx906", tmp_path) if "segment" in each.file)
+    assert amd.disassemble("gfx906", kernel.source)[1] == 0
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet"])
+def test_a_batch_is_one_upload_and_a_few_launches_a_layer(family, tmp_path):
+    device, uploads = idle_device("sm_90"), []
+    network, driver = (
+        encoders.network(checkpoints.write(tmp_path, family), device),
+        device._context.driver,
+    )
+    driver.launches.clear()
+    driver.upload = lambda *_: uploads.append(len(driver.launches))
+    assert np.shape(encoders.pooled(network)) == (len(encoders.LENGTHS), checkpoints.WIDTH)
+    assert uploads == [0]
+    assert len(driver.launches) <= 2 * 10 + 7
