@@ -46,7 +46,7 @@ def test_minilm_is_pinned_for_any_batching(device, minilm):
 
 
 def test_minilm_in_float16_is_pinned(cpu, minilm, tmp_path):
-    folder = locate(minilm, None).find("config.json").parent
+    folder = locate(minilm, None, "").find("config.json").parent
     copy = Path(shutil.copytree(folder, tmp_path / "half"))
     tensors = load_file(folder / "model.safetensors")
     halves = {name: x.astype(np.float16) for name, x in tensors.items() if x.dtype.kind == "f"}

@@ -57,6 +57,12 @@ def test_the_reranker_is_pinned():
     assert model_cases.digest(model_cases.output(model)) == MODEL_DIGESTS[model.fingerprint]
 
 
+@pytest.mark.parametrize("name", [MINILM, RERANKER])
+def test_the_usual_owner_may_be_left_out(name):
+    model = hub_model(name)
+    assert repr(type(model)(name.partition("/")[2])) == repr(model)
+
+
 def test_a_long_neighbour_changes_no_bit():
     model, reranker = hub_model(MINILM), hub_model(RERANKER)
     assert_same(model.encode([LONG, T])[1:], model.encode([T]))

@@ -12,6 +12,7 @@ from tests.support import loops
 from tests.support.compare import check_resident
 from xpu.ops.attention import packed_attention
 from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
+from xpu.ops.segments import segment_sum
 from xpu.runtime import arena, choice, dispatch, pool, staging
 from xpu.verification.attention_cases import operands
 from xpu.verification.inputs import integers, moderate, scales
@@ -63,6 +64,7 @@ def private_ops(device):
     q, k, v = (xpu.asarray(x, device=device) for x in operands(1, 1, 70, 70, 32).values())
     packed = (x[0].transpose(1, 0, 2) for x in (q, k, v))
     np.asarray(packed_attention(*packed, np.int32([0, 3, 3, 70, 70]), 67))
+    np.asarray(segment_sum(q[0, 0], np.int32([0, 69, -1]), np.int32([3, 99, 0])))
     cache = append_to_cache(new_cache(1, 2, 64, 32, device), k, v, np.int32([0]))
     np.asarray(attend_to_cache(q[:, :, :1], cache, np.int32([99])))
 

@@ -34,6 +34,7 @@ class Embedder(Model[_Parts]):
     """
 
     __module__ = "xpu.models"  # Pickles name the class as users do.
+    _owner = "sentence-transformers"
 
     def encode(self, texts: Iterable[str], *, prompt: str | None = None) -> NDArray[np.float32]:
         """float32 `(len(texts), dim)`. A row depends on its text alone, cut to the model's limit.

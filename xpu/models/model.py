@@ -17,6 +17,7 @@ _loading = threading.Lock()
 
 
 class Model(Generic[Parts]):
+    _owner: str  # on the hub, of a model whose name has none
     fingerprint: str
     """Of the weights, the settings and the tokenizer. Equal ones give equal bits anywhere."""
 
@@ -28,7 +29,7 @@ class Model(Generic[Parts]):
         device: Device | str | None = None,
     ) -> None:
         chosen = choice.choose(device, {}, floats=True)
-        source, fingerprint = locate(model, revision), Fingerprint()
+        source, fingerprint = locate(model, revision, self._owner), Fingerprint()
         self._name, self._revision = source.name, source.revision
         self._loaded = chosen, self._load(Checkpoint(source, fingerprint), chosen)
         self.fingerprint = fingerprint.finish()

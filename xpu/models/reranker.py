@@ -37,6 +37,7 @@ class Reranker(Model[_Parts]):
     """
 
     __module__ = "xpu.models"  # Pickles name the class as users do.
+    _owner = "cross-encoder"
 
     def score(self, query: str, texts: Iterable[str]) -> NDArray[np.float32]:
         """float32 `(len(texts),)`: logits, higher for a better match. Each is of its pair alone."""

@@ -100,7 +100,8 @@ class Repository(Folder):
             ) from error
 
 
-def locate(model: str | os.PathLike[str], revision: str | None) -> Folder:
+def locate(model: str | os.PathLike[str], revision: str | None, owner: str) -> Folder:
+    """A hub name without an owner is one of `owner`'s."""
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model must be a hub name or a folder, not {type(model).__name__}")
     if not isinstance(revision, str | None):
@@ -114,4 +115,4 @@ def locate(model: str | os.PathLike[str], revision: str | None) -> Folder:
         raise NotADirectoryError(f"model is the file {path}; pass the folder with its config.json")
     if not isinstance(model, str) or os.path.isabs(path) or model.startswith(".") or not model:
         raise FileNotFoundError(f"model is {path!r}, but there is no such folder; check the path")
-    return Repository(model, revision)
+    return Repository(model if "/" in model else f"{owner}/{model}", revision)

@@ -24,7 +24,8 @@ TEXTS = (
 
 
 def kind_of(model: str) -> type[Embedder] | type[Reranker]:
-    config = Checkpoint(locate(model, None), Fingerprint()).settings("config.json")
+    source = locate(model, None, Embedder._owner)
+    config = Checkpoint(source, Fingerprint()).settings("config.json")
     return Reranker if has_classifier(config) else Embedder
 
 
