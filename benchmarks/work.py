@@ -15,6 +15,7 @@ Run = Callable[[], Any]
 CPU = "cpu:0"
 COPY = "copy"  # a copy of as many bytes, which every work with a size is timed beside
 _SAMPLED_BYTES = 1 << 23
+_FOR_ALL_ROWS = "weight", "bias", "frequencies"
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,10 @@ def call(
         return on_host(value)
 
     def check(result: Any) -> None:
-        few = {name: sampled(value) for name, value in arguments.items()}
+        few = {
+            name: on_host(value) if name in _FOR_ALL_ROWS else sampled(value)
+            for name, value in arguments.items()
+        }
         if fault := difference(sampled(result), getattr(xpu.reference, op)(**few), few):
             raise AssertionError(f"{op}: {fault}")
 

@@ -13,11 +13,10 @@ enum { MOST_MERGES = 3 };
 __shared__ struct { uint64_t barrier; uint32_t value[8]; } mail[MOST_MERGES];
 
 XPU_FN void enter_cluster(void) {
-  if (xpu_local_id(0) < MOST_MERGES) {
-    const uint32_t barrier = shared_address(&mail[xpu_local_id(0)].barrier);
-    set_up_barrier(barrier, 1);
+  if (xpu_local_id(0) == 0) {
+    UNROLLED for (auto& box : mail) set_up_barrier(shared_address(&box.barrier), 1);
     publish_barriers();
-    arrive_expecting(barrier, 4 * CLUSTER);
+    UNROLLED for (auto& box : mail) arrive_expecting(shared_address(&box.barrier), 4 * CLUSTER);
   }
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }

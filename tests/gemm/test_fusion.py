@@ -198,7 +198,9 @@ def test_any_program(cpu, programs):
             for name, a, b, out in steps:
                 a, b, target = values[-a], values[-b], values[-out] if out else None
                 is_refused = name in ("linear", "biased") and (target is a or target is b)
-                values.append(CALLS[name](a, b, w, out=None if is_refused else target))
+                target = None if is_refused else target
+                made = CALLS[name](a, b, w, out=target)
+                values.append(made if target is None else target)  # So `is` holds in a trace too.
             return values[-1], values[-also_returned]
 
         assert_bits_stay(function, cpu, weight(), *moderate((4, 3, SIDE), 4) / 64)

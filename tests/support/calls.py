@@ -13,16 +13,16 @@ def _dot2add(module, x):
 
 
 def _floats(module, x):
-    gated = module.multiply(module.silu(module.rms_norm(x, x[0])), module.take(x, -1))
+    gated = module.multiply(module.silu(module.rms_norm(x, x)), module.take(x.T, [-1]).T)
     return module.sum(module.log_softmax(gated), 0)
 
 
 def _rope(module, x):
-    return module.rope(x[None, None, :, :8], 3, x[0, :4])
+    return module.rope(x[None, None, :, :8], 3, [1, 0.3, 0.1, 0.03])
 
 
 def _attention(module, x):
-    tokens = module.take(x.reshape(-1), np.arange(len(x) * 32).reshape(1, 1, -1, 32) % 64)
+    tokens = x[None, None, :, :32]
     return module.attention(tokens, tokens, tokens, causal=True, scale=1e-3)
 
 

@@ -49,7 +49,7 @@ def tile(builder: Builder, problem: Attention) -> Tile:
         and (problem.rows <= 128 or problem.batches * problem.heads >= 4 * units)
         and 2 * _shared_bytes(problem, 128, _resident_stages(problem)) < builder.info.shared_bytes
     ):
-        return Tile(128, True, units, takes_head=True)
+        return Tile(64 if problem.keys <= 128 else 128, True, units, takes_head=True)
     rows = max(next_power_of_two(min(problem.rows, 64)), 16)
     return Tile(rows, True, units * (8 if rows < 64 else 1))
 
@@ -61,7 +61,15 @@ def waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
     if rows < 64:  # Reading sets the pace, and more waves have more of it in flight.
         return Waves(cdiv(pieces, cdiv(pieces, 4)), 0, stages, 255 if problem.views.bias else 168)
     if builder.variant.family is Family.HOPPER:
-        registers = 128 if pieces <= 4 else 168 if pieces <= 8 else 255
+        registers = (
+            96
+            if pieces == 2 and tile.takes_head and not problem.views.bias
+            else 128
+            if pieces <= 4
+            else 168
+            if pieces <= 8
+            else 255
+        )
         return Waves(pieces, min(round_up(pieces, 2), 8), stages, registers)
     each = cdiv(pieces, cdiv(pieces, 8))
     return Waves(each, 0, stages, 128 if each <= 4 and is_pipelined else 168)
