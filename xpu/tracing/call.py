@@ -120,6 +120,7 @@ class _Callee:
             plan = self._planned(trace, given)
         del found[1:], addresses[1:]
         keys.describe(plan.closed_over, found, addresses, False)
+        plan.closed_over.clear()  # A plan is in a cycle, and would hold them until a collection.
         call = plan.bind()
         assert call is not None
         return call
