@@ -15,7 +15,8 @@ def library(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"models need {error.name}, which is not installed; run: pip install 'xpu[models]'"
+            f"models need {error.name}, which is not installed; "
+            "from xpu's folder, run: pip install '.[models]'"
         ) from None
 
 

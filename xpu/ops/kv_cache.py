@@ -9,6 +9,7 @@ import numpy as np
 
 from xpu.interop.array import Array
 from xpu.kernels.attention import plans
+from xpu.ops.take import take
 from xpu.ops.transfer import asarray
 from xpu.reference import attention_signatures, kv_cache
 from xpu.runtime.device import Device
@@ -21,7 +22,8 @@ def new_cache(
 ) -> Array:
     """With room for so many tokens in each sequence."""
     size = attention_signatures.cache_bytes(max(tokens, 1), dim)
-    return asarray(np.zeros((batch, heads, size), np.uint8), device=device)
+    head = asarray(np.zeros((1, size), np.uint8), device=device)
+    return take(head, np.zeros((batch, heads), np.int32))  # type: ignore[no-any-return]
 
 
 @op(kv_cache.append_to_cache, rows=("k", "v"), name="attention")

@@ -34,23 +34,17 @@ def attention(
 
 
 def packed_attention(builder: Builder, out: View, packed: Packed) -> None:
-    (tokens, _, dim), count, longest = out.shape, packed.offsets.size - 1, packed.longest
+    dim, count, longest = out.shape[2], packed.offsets.size - 1, packed.longest
     if not (out.size and count and longest):
         return
     assert packed.scale.constant is not None
     views = Operands(*(view.permuted((1, 0, 2)).with_axis(0) for view in (out, *packed[:3])))
     views = views._replace(starts=packed.offsets, bias=packed.bias)
-    with _placed(builder, Attention(views, dim, packed.scale.constant, tokens=tokens)) as whole:
+    with _placed(builder, Attention(views, dim, packed.scale.constant, longest=longest)) as whole:
         views, heads = whole.views, whole.heads
         assert views.starts is not None
         problem = whole.given(
-            **{
-                name: getattr(views, name)
-                .narrowed(2, 0, longest)
-                .permuted((1, 2, 3))
-                .with_axis(0, count)
-                for name in _TOKENS
-            },
+            **{name: getattr(views, name).permuted((1, 2, 3)).with_axis(0, count) for name in _TOKENS},
             starts=_by_sequence(views.starts.narrowed(0, 0, count), heads),
             lengths=_by_sequence(views.starts.narrowed(0, 1, count), heads),
             bias=views.bias and views.bias.with_axis(0, count),

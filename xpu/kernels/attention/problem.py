@@ -29,7 +29,7 @@ class Params(NamedTuple):
     heads: u32  # of keys
     queries: u32
     keys: u32
-    tokens: u32  # of all packed sequences
+    tokens: u32  # in k, of all sequences if they are packed
     blocks: u32  # that each head has room for
     scale: u32
     causal: u32
@@ -60,7 +60,7 @@ class Attention(NamedTuple):
     dim: int
     scale: int = 0  # float32 bits
     causal: bool = False
-    tokens: int | None = None  # Where sequences are packed, each view spans only the longest.
+    longest: int = 0  # If not 0, sequences are packed along the views' tokens.
 
     @property
     def _keys(self) -> View:
@@ -80,7 +80,7 @@ class Attention(NamedTuple):
     @property
     def keys(self) -> int:
         """In k, or else all that the cache has room for."""
-        return self._keys.shape[2] * (1 if self.views.k else BLOCK)
+        return self.longest or self._keys.shape[2] * (1 if self.views.k else BLOCK)
 
     @property
     def shared(self) -> int:
@@ -89,7 +89,7 @@ class Attention(NamedTuple):
 
     @property
     def queries(self) -> int:
-        return self.views.q.shape[2] if self.views.q else 0
+        return (self.longest or self.views.q.shape[2]) if self.views.q else 0
 
     @property
     def rows(self) -> int:
@@ -145,7 +145,7 @@ def launch(
         "DIM": problem.dim,
         "SHARED": problem.shared,
         "CACHED": int(views.anchor is not None),
-        "PACKED": int(problem.tokens is not None),
+        "PACKED": int(problem.longest > 0),
         "FUSED": int(views.blocks is None),
         "SPLIT": int(views.partials is not None),
         "ROTATION_SIGNS": rotation.SIGNS & 0xFFFF,
@@ -156,7 +156,7 @@ def launch(
         problem.heads,
         problem.queries,
         problem.keys,
-        0 if problem.tokens is None else problem.tokens,
+        views.k.shape[2] if views.k else 0,
         views.blocks.shape[2] if views.blocks else 0,
         problem.scale,
         int(problem.causal),
