@@ -1,0 +1,103 @@
+/* A group picks a token from a row of logits, as xpu/reference/sampling.py does.
+ *
+ * It sorts nothing. Each cut is found by bisecting the logits' sort keys, and a token by bisecting the
+ * ids, with one sum over the row for each step. A thread has the ids that equal its own modulo GROUP.
+ */
+#include "xpu/math.h"
+#define FLOAT_SCORES 1
+#define DISTANCES 0
+#include "gemm/sort_keys.h"
+#define TEAM GROUP
+#include "loops/teams.h"
+
+enum { PICKS, LOGITS, LOGPROBS, RULES, WEIGHTS };
+enum { SEED_LOW, SEED_HIGH, POSITION, TEMPERATURE, TOP_K, TOP_P, RULE_WORDS };
+
+typedef XPU_GLOBAL uint32_t* Words;
+typedef struct { Words logits, weights; uint32_t length; XPU_SHARED_PTR uint32_t* scratch; } Row;
+
+/* The ids from `first` to before `end`, whose keys are from `least` to `most`. Each counts as its weight, or as 1. */
+typedef struct { uint32_t first, end, least, most, is_weighted; } Tokens;
+
+#define EACH_ID(first, end) for (uint32_t id = (first) + (xpu_local_id(0) - (first)) % GROUP; id < (end); id += GROUP)
+
+XPU_FN uint64_t total_of(const Row* row, Tokens tokens) {
+  uint64_t sum = 0;
+  EACH_ID(tokens.first, tokens.end) {
+    const uint32_t weight = tokens.is_weighted ? row->weights[id] : 1;
+    sum += sort_key(row->logits[id]) - tokens.least <= tokens.most - tokens.least ? weight : 0;
+  }
+  const uint32_t low = team_merge(ADD_WORDS, row->scratch, (uint32_t)sum & 0x3FFFFFu);
+  return ((uint64_t)team_merge(ADD_WORDS, row->scratch + TEAM_WORDS, sum >> 22) << 22) + low;
+}
+
+/* The id at which the running total reaches `needed`. */
+XPU_FN uint32_t id_reaching(const Row* row, Tokens tokens, uint64_t needed) {
+  ROLLED while (tokens.end - tokens.first > 1) {
+    Tokens left = tokens;
+    left.end = (tokens.first + tokens.end) / 2;
+    const uint64_t total = total_of(row, left);
+    if (total >= needed) tokens = left;
+    else tokens.first = left.end, needed -= total;
+  }
+  return tokens.first;
+}
+
+/* Keeps the fewest best tokens that reach `needed`. Ties go to the lower id. */
+XPU_FN void keep_best(const Row* row, uint64_t needed, uint32_t is_weighted) {
+  Tokens tokens = {0, row->length, 0, ~0u, is_weighted};
+  uint64_t above = 0, total = 0;
+  ROLLED for (uint32_t bit = 1u << 31; bit && total != needed; bit /= 2) {
+    tokens.least |= bit;
+    total = total_of(row, tokens);
+    if (total < needed) above = total, tokens.least ^= bit;
+  }
+  const uint32_t edge = tokens.most = tokens.least;
+  const uint32_t last = total == needed ? row->length : id_reaching(row, tokens, needed - above);
+  EACH_ID(0, row->length) {
+    const uint32_t key = sort_key(row->logits[id]);
+    row->weights[id] = (key > edge) | ((key == edge) & (id <= last)) ? row->weights[id] : 0;
+  }
+}
+
+XPU_FN uint32_t random_word(Words rule) {
+  uint32_t a = rule[POSITION], b = 0, c = 0, d = 0, low = rule[SEED_LOW], high = rule[SEED_HIGH];
+  UNROLLED for (int round = 0; round < 10; round++, low += 0x9E3779B9u, high += 0xBB67AE85u) {
+    const uint64_t first = (uint64_t)a * 0xD2511F53u, second = (uint64_t)c * 0xCD9E8D57u;
+    a = (uint32_t)(second >> 32) ^ b ^ low, b = second, c = (uint32_t)(first >> 32) ^ d ^ high, d = first;
+  }
+  return a;
+}
+
+/* total * word / 2^32, rounded down */
+XPU_FN uint64_t share_of(uint64_t total, uint32_t word) { return (total >> 32) * word + ((total & 0xFFFFFFFFu) * word >> 32); }
+
+XPU_FN uint32_t drawn(const Row* row, Words rule, uint32_t top) {
+  const float most = xpu_impl_float(top >> 31 ? top ^ 0x80000000u : 0 - top), temperature = xpu_impl_float(rule[TEMPERATURE]);
+  EACH_ID(0, row->length)
+    row->weights[id] = xpu_impl_exp_of_negative(xpu_div_f32(xpu_impl_float(row->logits[id]) - most, temperature)) * 0x1p31f;
+  const Tokens all = {0, row->length, 0, ~0u, 1};
+  if (rule[TOP_K] && rule[TOP_K] < row->length) keep_best(row, rule[TOP_K], 0);
+  if (rule[TOP_P]) {
+    const uint64_t needed = share_of(total_of(row, all), rule[TOP_P]);
+    keep_best(row, needed ? needed : 1, 1);
+  }
+  return id_reaching(row, all, share_of(total_of(row, all), random_word(rule)) + 1);
+}
+
+KERNEL(const Sampling sampling) {
+  XPU_SHARED uint32_t scratch[3 * TEAM_WORDS];
+  const Bytes base[OPERANDS] = POINTER_LIST;
+  const uint64_t index = xpu_group_id(0), start = index * sampling.length;
+  const Row row = {(Words)base[LOGITS] + start, (Words)base[WEIGHTS] + start, sampling.length, scratch};
+  const Words rule = (Words)base[RULES] + index * RULE_WORDS, picks = (Words)base[PICKS] + 2 * index;
+  wait_for_previous_grid();
+
+  uint32_t top = 0; /* A NaN has the key 0, which wraps to the largest. */
+  EACH_ID(0, row.length) top = max_u32(top, sort_key(row.logits[id]) - 1);
+  top = team_merge(MAX_WORD, scratch + 2 * TEAM_WORDS, top) + 1;
+  const Tokens best = {0, row.length, top, top, 0};
+  const int is_finite = top > sort_key(0xFF800000u) && top < sort_key(0x7F800000u);
+  const uint32_t token = !is_finite ? 0 : rule[TEMPERATURE] ? drawn(&row, rule, top) : id_reaching(&row, best, 1);
+  if (!xpu_local_id(0)) picks[0] = is_finite ? token : ~0u, picks[1] = ((Words)base[LOGPROBS])[start + token];
+}

@@ -1,0 +1,35 @@
+"""The planner of kernels_src/ops/sample.c."""
+
+from typing import NamedTuple
+
+from xpu.core.iteration import cuts
+from xpu.core.view import View
+from xpu.kernels.loops.elementwise import copy
+from xpu.kernels.placement import staged
+from xpu.runtime import dispatch
+from xpu.runtime.program import Builder
+from xpu.runtime.spec import KernelSpec, u32
+
+
+class Sampling(NamedTuple):
+    length: u32
+
+
+def sample(builder: Builder, picks: View, logits: View, logprobs: View, rules: View) -> None:
+    rows, length = logits.shape
+    widest = 1024 if dispatch.has_lanes(builder.device.backend) else 256
+    group = 1 if builder.info.is_cpu else min(widest, 1 << builder.info.max_group.bit_length() - 1)
+    kernel = KernelSpec("ops/sample.c", {}, 5, Sampling, group, dependent=True)
+    for cut in cuts(rows, max(builder.block_bytes // (4 * length), 1)):
+        parts = [view.narrowed(0, *cut) for view in (picks, logits, logprobs, rules)]
+        with staged(builder, parts, {0}) as (result, *inputs):
+            operands = [result, *(_row_major(builder, view) for view in inputs)]
+            operands.append(builder.temporary((cut[1], length), "uint32"))
+            builder.launch(kernel, cut[1], operands, Sampling(length), (0, 4))
+
+
+def _row_major(builder: Builder, view: View) -> View:
+    if view.is_contiguous:
+        return view
+    copy(builder, dense := builder.temporary(view.shape, view.dtype), view)
+    return dense
