@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import chain
@@ -17,7 +18,9 @@ from benchmarks import (
     attention,
     calls,
     cpu_products,
+    decoders,
     layers,
+    llama_cpp,
     models,
     on_gpu,
     on_host,
@@ -57,7 +60,7 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
             each.gpu_works()
             for each in (calls, on_gpu, layers, attention, scans, products, weights, searches)
         )
-        yield title, chain(*works, models.gpu_works()), True
+        yield title, chain(*works, models.gpu_works(), decoders.gpu_works()), True
     else:
         console.print("Skipping work on GPU tensors: this torch has no GPU")
     yield f"{info.name}, host arrays", on_host.staged_works(device.id), False
@@ -89,6 +92,13 @@ def main(
                     continue
                 for peer, reason in rows[-1].refusals.items():
                     console.print(f"In {label}, {peer} does not run: {reason}")
+            if name == "cpu" and re.search(only, llama_cpp.TITLE):
+                if shutil.which(llama_cpp.PROGRAM):
+                    rows += llama_cpp.measurements(title)
+                else:
+                    console.print(
+                        f"Skipping {llama_cpp.TITLE}: {llama_cpp.PROGRAM} is not on the path"
+                    )
             if rows:
                 console.print(title, report.table(rows))
             measurements += rows

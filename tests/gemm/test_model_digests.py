@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.support import checkpoints, encoders, needs
+import xpu
+from tests.support import checkpoints, decoders, encoders, needs
 from tests.support.compare import assert_same
 from tests.support.digests import MODEL_DIGESTS
-from xpu.models import Embedder
+from xpu.models import Embedder, Generator
 from xpu.models.source import locate
 from xpu.verification.model_cases import TEXTS, digest, output
 
@@ -53,3 +54,19 @@ def test_minilm_in_float16_is_pinned(cpu, minilm, tmp_path):
     save_file(halves, copy / "model.safetensors")
     model = Embedder(copy, device=cpu)
     assert digest(output(model)) == MODEL_DIGESTS[model.fingerprint]
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_seeded_decoder_is_pinned_in_a_batch_alone_and_in_one_pass(device, tmp_path, bits):
+    model = Generator(decoders.write(tmp_path), bits=bits, device=device)
+    prompts, how = [decoders.ids(3), decoders.ids(62)], {"temperature": 2, "top_p": 0.9}
+    together = model.generate(prompts, max_tokens=4, seed=[5, 6], **how)
+    assert model.generate(prompts[1:], max_tokens=4, seed=6, **how) == together[1:]
+    tokens = together[1].token_ids
+    logits = model.logits(prompts[1] + tokens[:2])
+    assert (
+        xpu.reference.log_softmax(logits[-3:])[range(3), tokens[:3]].tolist()
+        == together[1].logprobs[:3]
+    )
+    words = np.append(logits.view(np.int32), np.int32([each.token_ids for each in together]))
+    assert digest(words) == MODEL_DIGESTS[f"seeded qwen3 in {bits} bits"]

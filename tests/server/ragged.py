@@ -12,6 +12,7 @@ from tests.support import loops
 from tests.support.compare import check_resident
 from xpu.ops.attention import packed_attention
 from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
+from xpu.ops.sampling import sample
 from xpu.ops.segments import segment_sum
 from xpu.runtime import arena, choice, dispatch, pool, staging
 from xpu.verification.attention_cases import operands
@@ -61,6 +62,8 @@ def calls():
 
 
 def private_ops(device):
+    logits, rules = moderate((2, 301), 5), np.int32([[1, 2, 3, 0x42000000, 9, 1 << 30], [0] * 6])
+    sample(logits, logits, rules, device=device)
     q, k, v = (xpu.asarray(x, device=device) for x in operands(1, 1, 70, 70, 32).values())
     packed = (x[0].transpose(1, 0, 2) for x in (q, k, v))
     np.asarray(packed_attention(*packed, np.int32([0, 3, 3, 70, 70]), 67))

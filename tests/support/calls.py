@@ -1,7 +1,5 @@
 """Every op as a function of a module (xpu or xpu.reference) and one float matrix."""
 
-import numpy as np
-
 import xpu
 from tests.support.compare import assert_same
 from xpu.verification.inputs import moderate

@@ -8,12 +8,13 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tests.support import needs
-from xpu.models import Embedder, Reranker
+from xpu.models import Embedder, Generator, Reranker
 from xpu.models.bert_loader import FAMILIES
 from xpu.verification.inputs import moderate
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTH, HIDDEN, POSITIONS = 64, 128, 160
 
 _SPECIAL = {"cls": "[CLS]", "pad": "[PAD]", "sep": "[SEP]", "unk": "[UNK]", "mask": "[MASK]"}
@@ -26,7 +27,7 @@ _CLASSES = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta", "
 def hub_model(name, **options):
     needs.module("tokenizers"), needs.module("huggingface_hub")
     try:
-        return (Reranker if name == RERANKER else Embedder)(name, **options)
+        return {RERANKER: Reranker, SMOLLM2: Generator}.get(name, Embedder)(name, **options)
     except ConnectionError as error:
         needs.missing("hub", str(error))
 
@@ -40,10 +41,10 @@ def change(path, **settings):
     put(path, (json.loads(path.read_bytes()) if path.exists() else {}) | settings)
 
 
-def _tensors(shapes):
+def seeded(shapes):
     def values(seed, name, shape):
         x = moderate(shape, seed) * np.float32(2**-9 if len(shape) > 1 else 2**-10)
-        return x + np.float32(name.endswith("Norm.weight"))
+        return x + np.float32(name.lower().endswith("norm.weight"))
 
     return {name: values(k, name, shape) for k, (name, shape) in enumerate(shapes.items(), 1)}
 
@@ -69,7 +70,7 @@ def _weights(family, classifies):
         dense, last = FAMILIES[family].head
         shapes = {FAMILIES[family].prefix + name: shape for name, shape in shapes.items()}
         shapes |= _layer(dense, WIDTH, WIDTH) | _layer(last, 1, WIDTH)
-    tensors = _tensors(shapes)
+    tensors = seeded(shapes)
     return {name: x * np.float32(8 if "relative" in name else 1) for name, x in tensors.items()}
 
 
@@ -141,5 +142,5 @@ def write(folder, family="bert", *, classifies=False, pooling="mean", later=("No
     if "Dense" in later:
         dense = folder / f"{2 + later.index('Dense')}_Dense"
         put(dense / "config.json", {"in_features": WIDTH, "out_features": 24})
-        save_file(_tensors(_layer("linear", 24, WIDTH)), dense / "model.safetensors")
+        save_file(seeded(_layer("linear", 24, WIDTH)), dense / "model.safetensors")
     return folder

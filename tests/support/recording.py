@@ -12,6 +12,7 @@ from tests.support import loops
 from xpu.backends.base import DeviceInfo, Driver
 from xpu.core.view import dense_strides
 from xpu.interop import array
+from xpu.ops.sampling import sample
 from xpu.runtime import dispatch, selfcheck, sources
 from xpu.runtime.device import Device, DeviceContext
 from xpu.verification import runner
@@ -102,6 +103,7 @@ def every_kernel(arch):
         xpu.matmul(rows, rows.T)
         x = empty(device, (64, 4096), "float32")
         loops.total(x), loops.take(x, empty(device, (9,), "int64"))
+        sample(x, x, empty(device, (64, 6), "int32"))
 
     features = dispatch.features_of(arch)
     checks = ("selfcheck.c", dispatch.header_defines(features)), selfcheck.tile_check(features)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from xpu.cli import devices, embed, index, quantize, query, search, verify
+from xpu.cli import devices, embed, generate, index, quantize, query, search, verify
 from xpu.core.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ for command in (
     embed.embed,
     index.index,
     query.query,
+    generate.generate,
 ):
     app.command()(command)
 

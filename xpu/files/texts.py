@@ -31,8 +31,11 @@ def read(path: Path) -> list[Record]:
 
 
 def lines(path: Path) -> list[str]:
+    return lines_in(path.read_bytes(), path)
+
+
+def lines_in(data: bytes, path: object) -> list[str]:
     """Without what editors differ in: byte order marks, line ends, and white space at the ends."""
-    data = path.read_bytes()
     try:
         # JSON's rule for telling UTF-8, UTF-16 and UTF-32 apart guesses at no legacy encoding.
         text = data.decode(json.detect_encoding(data))

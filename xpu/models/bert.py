@@ -5,22 +5,13 @@ Activations are float16, and every op computes in float32 and rounds once.
 
 from typing import Any, NamedTuple
 
+from xpu.models.loading import Linear
 from xpu.ops.attention import packed_attention
-from xpu.ops.linear import linear
 from xpu.ops.maps import add, gelu
 from xpu.ops.rows import layer_norm
 from xpu.ops.take import take
-from xpu.ops.weight import Weight
 
 DTYPE = "float16"
-
-
-class Linear(NamedTuple):
-    weight: Weight
-    bias: Any
-
-    def __call__(self, x: Any) -> Any:
-        return linear(x, self.weight, self.bias)
 
 
 class Norm(NamedTuple):

@@ -5,15 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu.core.view import Shape
-from xpu.models.bert import DTYPE, Encoder, Layer, Linear, Norm
+from xpu.models.bert import DTYPE, Encoder, Layer, Norm
 from xpu.models.checkpoint import Checkpoint
+from xpu.models.loading import Linear, TensorLoader
 from xpu.models.tokenizer import Tokens
 from xpu.ops.maps import add, astype
-from xpu.ops.transfer import asarray
-from xpu.ops.weight import Weight
 from xpu.reference.attention_signatures import DIMS
-from xpu.runtime.device import Device
 
 
 class Family(NamedTuple):
@@ -115,30 +112,9 @@ class Config(NamedTuple):
         return (seen[1:] - seen[starts].repeat(tokens.lengths)) * counts + self.padding  # type: ignore[no-any-return]
 
 
-class Loader:
-    """It takes one tensor at a time to the device, and keeps nothing that maps a file."""
-
-    def __init__(self, checkpoint: Checkpoint, device: Device, prefix: str = "") -> None:
-        self._checkpoint, self._device, self._prefix = checkpoint, device, prefix
-
-    def tensor(self, name: str, shape: Shape, role: str = "") -> NDArray[Any]:
-        old = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
-        spellings = (prefix + each for each in (name, old) for prefix in ("", self._prefix))
-        held = next(filter(self._checkpoint.files_of_tensors.get, spellings), name)
-        return self._checkpoint.tensor(role + name, held, shape)
-
-    def placed(self, values: NDArray[Any], dtype: str = "float32") -> Any:
-        return asarray(astype(values, dtype, device=self._device), device=self._device)
-
+class Loader(TensorLoader):
     def linear(self, n: int, k: int, *names: str, bias: bool = True, role: str = "") -> Linear:
-        """Several layers on one input become one."""
-
-        def joined(part: str, shape: Shape) -> NDArray[Any]:
-            parts = [self.tensor(f"{name}.{part}", shape, role) for name in names]
-            return np.concatenate(parts) if len(parts) > 1 else parts[0]
-
-        weight = Weight(joined("weight", (n, k)), device=self._device)
-        return Linear(weight, self.placed(joined("bias", (n,))) if bias else None)
+        return self.joined(dict.fromkeys(names, n), k, bias, role=role)
 
     def encoder(self, config: Config) -> Encoder:
         width, hidden = config.width, config.hidden
@@ -169,9 +145,9 @@ class Loader:
             bias = self._distance_bias(config)
         else:
             types = astype(
-                table("token_type", config.types)[:, None], "float32", device=self._device
+                table("token_type", config.types)[:, None], "float32", device=self.device
             )
-            places = add(types, places, device=self._device).reshape(-1, width)
+            places = add(types, places, device=self.device).reshape(-1, width)
         places, first = self.placed(places, DTYPE), norm("embeddings.LayerNorm")
         return Encoder(words, places, first, layers, config.heads, config.approximate, bias)
 

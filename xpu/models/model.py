@@ -17,7 +17,8 @@ _loading = threading.Lock()
 
 
 class Model(Generic[Parts]):
-    _owner: str  # on the hub, of a model whose name has none
+    _owner = ""  # on the hub, of a model whose name has none
+    _options: tuple[tuple[str, Any], ...] = ()  # further arguments that it was made with
     fingerprint: str
     """Of the weights, the settings and the tokenizer. Equal ones give equal bits anywhere."""
 
@@ -42,7 +43,8 @@ class Model(Generic[Parts]):
         """An unpickled model loads when it is first used, so a scheduler never does."""
         kind: Any = type(self)
         with _loading:
-            return _shared(kind, self._name, self._revision, self.fingerprint)._loaded  # type: ignore[no-any-return]
+            shared = _shared(kind, self._name, self._revision, self._options, self.fingerprint)
+        return shared._loaded  # type: ignore[no-any-return]
 
     @property
     def _parts(self) -> Parts:
@@ -53,7 +55,9 @@ class Model(Generic[Parts]):
         return self._loaded[0]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: vars(self)[key] for key in ("_name", "_revision", "fingerprint")}
+        return {
+            key: getattr(self, key) for key in ("_name", "_revision", "_options", "fingerprint")
+        }
 
     def __copy__(self) -> Self:
         return self
@@ -62,14 +66,15 @@ class Model(Generic[Parts]):
         return self
 
     def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._options)
         revision = f", revision={self._revision!r}" if self._revision else ""
-        return f"{type(self).__name__}({self._name!r}{revision})"
+        return f"{type(self).__name__}({self._name!r}{options}{revision})"
 
 
 @functools.lru_cache(maxsize=4)
-def _shared(kind: Any, name: str, revision: str | None, fingerprint: str) -> Any:
+def _shared(kind: Any, name: str, revision: str | None, options: Any, fingerprint: str) -> Any:
     """A worker gets a pickle with each task."""
-    model = kind(name, revision=revision)
+    model = kind(name, revision=revision, **dict(options))
     if model.fingerprint != fingerprint:
         raise ValueError(
             f"{name} has the fingerprint {model.fingerprint} here, but had {fingerprint} where it "

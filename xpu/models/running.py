@@ -29,7 +29,7 @@ def results(
 ) -> NDArray[np.float32]:
     """`advance` hears how many more texts are done. Without it, long work shows its own bar."""
     found, done = np.empty((len(texts), dim), np.float32), 0
-    with _progress(len(texts), advance) as report:
+    with progress(len(texts), advance) as report:
         for first in range(0, len(texts), TEXTS_AT_ONCE):
             for rows in network(tokenize(texts[first : first + TEXTS_AT_ONCE]), skipped):
                 if not np.isfinite(rows).all():
@@ -45,7 +45,9 @@ def results(
 
 
 @contextmanager
-def _progress(total: int, advance: Advance | None) -> Iterator[Advance]:
+def progress(
+    total: int, advance: Advance | None, title: str = "Reading texts"
+) -> Iterator[Advance]:
     start, done, bar = time.monotonic(), 0, None
 
     def report(count: int) -> None:
@@ -57,7 +59,7 @@ def _progress(total: int, advance: Advance | None) -> Iterator[Advance]:
             from rich.progress import Progress
 
             bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            stack.enter_context(bar).add_task("Reading texts", total=total)
+            stack.enter_context(bar).add_task(title, total=total)
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done)
 

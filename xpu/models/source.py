@@ -116,4 +116,4 @@ def locate(model: str | os.PathLike[str], revision: str | None, owner: str) -> F
         raise NotADirectoryError(f"model is the file {path}; pass the folder with its config.json")
     if not isinstance(model, str) or os.path.isabs(path) or model.startswith(".") or not model:
         raise FileNotFoundError(f"model is {path!r}, but there is no such folder; check the path")
-    return Repository(model if "/" in model else f"{owner}/{model}", revision)
+    return Repository(model if "/" in model or not owner else f"{owner}/{model}", revision)

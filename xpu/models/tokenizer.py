@@ -3,7 +3,8 @@
 import functools
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,13 +40,49 @@ class Tokens(NamedTuple):
     types: NDArray[np.int32] | None = None  # which text of a pair each token is from
 
 
+@contextmanager
+def readable(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
+    """The parts of tokenizer.json. What fails on them is blamed on that file.
+
+    Its own padding and truncation are those of whatever call came before saving it.
+    """
+    checkpoint.path("tokenizer.json", "write one with AutoTokenizer's save_pretrained")
+    try:
+        parts = checkpoint.json("tokenizer.json") | {"padding": None, "truncation": None}
+        if parts["model"].get("dropout"):
+            raise ValueError(
+                f"{checkpoint.where('tokenizer.json')} sets dropout, which picks tokens at random; "
+                "set it to null"
+            )
+        yield parts
+    except Exception as error:  # The library raises no narrower type.
+        if type(error) not in (Exception, KeyError, TypeError, AttributeError):
+            raise
+        raise ValueError(
+            f"{checkpoint.where('tokenizer.json')} is no tokenizer ({str(error)[:200]}); "
+            "download it again, or upgrade tokenizers"
+        ) from None
+
+
+def tokenizer_from(source: str) -> Any:
+    return library("tokenizers").Tokenizer.from_str(source)
+
+
+def _content(token: Any) -> str:
+    return str(token.get("content") if isinstance(token, dict) else token)
+
+
+def special_tokens(config: Settings) -> dict[str, str]:
+    named = {key: config.get(key, str | dict, None) for key in map("{}_token".format, _SPECIAL)}
+    return {key: _content(token) for key, token in named.items() if token}
+
+
 class Tokenizer:
     """It cuts a text, or a pair, to `limit` tokens. Any number of threads may share it."""
 
     def __init__(
         self, checkpoint: Checkpoint, positions: int, limit: int | None = None, lower: bool = False
     ) -> None:
-        checkpoint.path("tokenizer.json", "write one with AutoTokenizer's save_pretrained")
         config = checkpoint.settings("tokenizer_config.json", optional=True)
         stated = config.get("model_max_length", int | float, positions)
         self.limit = int(min(limit or stated, positions))
@@ -54,17 +91,9 @@ class Tokenizer:
         self._has_types = "token_type_ids" in config.get(
             "model_input_names", list, ["token_type_ids"]
         )
-        try:
-            parts = _configured(checkpoint.json("tokenizer.json"), config, lower)
-            self._json = json.dumps(parts, sort_keys=True)
-            self._cutting = self._made()
-        except Exception as error:  # The library raises no narrower type.
-            if type(error) not in (Exception, KeyError, TypeError, AttributeError):
-                raise
-            raise ValueError(
-                f"{checkpoint.where('tokenizer.json')} is no tokenizer ({str(error)[:200]}); "
-                "download it again, or upgrade tokenizers"
-            ) from None
+        with readable(checkpoint) as parts:
+            self._json = json.dumps(_configured(parts, config, lower), sort_keys=True)
+            self._cutting = tokenizer_from(self._json)
         self._require_special_tokens(config)
         config.finish(_INERT)
         if self.limit <= self._cutting.num_special_tokens_to_add(True):
@@ -78,18 +107,14 @@ class Tokenizer:
             f"tokenizer {self.limit} {side} {self._has_types}", self._json.encode()
         )
 
-    def _made(self) -> Any:
-        return library("tokenizers").Tokenizer.from_str(self._json)
-
     @functools.cached_property
     def _whole(self) -> Any:
-        return self._made()
+        return tokenizer_from(self._json)
 
     def _require_special_tokens(self, config: Settings) -> None:
         """transformers would add one that tokenizer.json lacks."""
-        named = [config.get(f"{kind}_token", str | dict, None) for kind in _SPECIAL]
-        for token in filter(None, [*named, *config.get("added_tokens_decoder", dict, {}).values()]):
-            text = str(token.get("content") if isinstance(token, dict) else token)
+        added = config.get("added_tokens_decoder", dict, {}).values()
+        for text in (*special_tokens(config).values(), *map(_content, added)):
             if self._cutting.token_to_id(text) is None:
                 raise ValueError(
                     f"{config.where} has the token {text!r}, which tokenizer.json lacks; "
@@ -137,13 +162,6 @@ def _joined(lists: list[list[int]]) -> NDArray[np.int32]:
 
 
 def _configured(parts: dict[str, Any], config: Settings, lower: bool) -> dict[str, Any]:
-    """The file's own padding and truncation are those of whatever call came before saving it."""
-    parts |= {"padding": None, "truncation": None}
-    if parts["model"].get("dropout"):
-        raise ValueError(
-            f"the tokenizer.json beside {config.where} sets dropout, which picks tokens at random; "
-            "set it to null"
-        )
     family = config.get("tokenizer_class", str, "").removesuffix("Fast")
     normalizer, splitter = parts.get("normalizer") or {}, parts.get("pre_tokenizer") or {}
     for key, field in _NORMALIZER.items():

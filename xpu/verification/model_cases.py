@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from xpu.models import Embedder, Reranker
+import numpy as np
+
+from xpu.models import Embedder, Generator, Reranker, llama_loader
 from xpu.models.checkpoint import Checkpoint, Fingerprint
 from xpu.models.reranker import has_classifier
 from xpu.models.source import locate
@@ -23,14 +25,27 @@ TEXTS = (
 )
 
 
-def kind_of(model: str) -> type[Embedder] | type[Reranker]:
+def kind_of(model: str) -> type[Embedder | Generator | Reranker]:
     source = locate(model, None, Embedder._owner)
     config = Checkpoint(source, Fingerprint()).settings("config.json")
+    if config.get("model_type", str, "") in llama_loader.FAMILIES:
+        return Generator
     return Reranker if has_classifier(config) else Embedder
 
 
-def output(model: Embedder | Reranker, texts: Any = TEXTS) -> Any:
+def output(model: Embedder | Generator | Reranker, texts: Any = TEXTS) -> Any:
+    if isinstance(model, Generator):
+        return _written(model)
     return model.encode(texts) if isinstance(model, Embedder) else model.score(QUERY, texts)
+
+
+def _written(model: Generator) -> Any:
+    """The tokens that it samples after two of the texts, and the bits of their logprobs."""
+    how: dict[str, Any] = {"max_tokens": 6, "temperature": 0.9, "top_k": 50, "top_p": 0.95}
+    found = model.generate([TEXTS[0], TEXTS[2]], seed=[1, 2], **how)
+    logprobs = np.array([value for each in found for value in each.logprobs], np.float32)
+    tokens = [token for each in found for token in each.token_ids]
+    return np.array([tokens, logprobs.view(np.int32)], np.int32)
 
 
 def digest(values: Any) -> str:

@@ -44,7 +44,10 @@ def packed_attention(builder: Builder, out: View, packed: Packed) -> None:
         views, heads = whole.views, whole.heads
         assert views.starts is not None
         problem = whole.given(
-            **{name: getattr(views, name).permuted((1, 2, 3)).with_axis(0, count) for name in _TOKENS},
+            **{
+                name: getattr(views, name).permuted((1, 2, 3)).with_axis(0, count)
+                for name in _TOKENS
+            },
             starts=_by_sequence(views.starts.narrowed(0, 0, count), heads),
             lengths=_by_sequence(views.starts.narrowed(0, 1, count), heads),
             bias=views.bias and views.bias.with_axis(0, count),

@@ -171,7 +171,7 @@ class Index:
     def _embedded(self, texts: Sequence[str]) -> list[bytes]:
         """The codes of each. A cosine needs no scale."""
         codes: list[bytes] = []
-        with running._progress(len(texts), None) as advance:
+        with running.progress(len(texts), None) as advance:
             for first in range(0, len(texts), running.TEXTS_AT_ONCE):
                 model, some = self._model, texts[first : first + running.TEXTS_AT_ONCE]
                 vectors = model._encode(some, document_prompt(model), advance)

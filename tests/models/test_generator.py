@@ -1,0 +1,231 @@
+"""Generator on a seeded model: batching, text, and bad input."""
+
+import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from typer.testing import CliRunner
+
+import xpu
+from tests.support import decoders
+from tests.support.checkpoints import change
+from tests.support.decoders import CONTEXT, END, OTHER_END, START, ids
+from xpu.cli import app
+from xpu.models import Generator
+from xpu.models.generating import engine
+
+CHAT = [{"role": "user", "content": "Hi {{ 1 + 1 }}"}]
+HOT = {"temperature": 3.0, "top_k": 99}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return decoders.write(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def model(cpu, tmp_path_factory):
+    return Generator(decoders.write(tmp_path_factory.mktemp("decoder")), device=cpu)
+
+
+@pytest.fixture
+def dictate(monkeypatch):
+    """Makes the model write these tokens."""
+
+    def dictate(tokens):
+        extended = engine._extended
+        monkeypatch.setattr(
+            engine, "_extended", lambda r, pick: extended(r, np.int32([tokens[len(r.tokens)], 0]))
+        )
+
+    return dictate
+
+
+def test_neither_places_chunks_nor_threads_change_a_bit(model, monkeypatch):
+    prompts, how = [ids(n) for n in (1, 530, 7, 61, 20)], {"max_tokens": 9, "stop": "e", **HOT}
+    with ThreadPoolExecutor(3) as pool:
+        alone = list(pool.map(lambda k: model.generate([prompts[k]], seed=k, **how)[0], range(5)))
+    assert len({each.text for each in alone}) == 5
+    monkeypatch.setattr(model._parts.engine, "most_sequences", 2)
+    monkeypatch.setattr(model._parts.engine, "chunk", 52)
+    assert model.generate(prompts, seed=range(5), **how) == alone
+
+
+def test_a_finished_prompt_gives_its_place_to_the_next(model, monkeypatch):
+    monkeypatch.setattr(model._parts.engine, "most_sequences", 2)
+    requests = [
+        engine.Request([k], most, engine.Rule(*[0] * 6)) for k, most in enumerate((5, 2, 2))
+    ]
+    turns = [each.prompt[0] for each in model._parts.engine.run(requests)]
+    assert turns == [0, 1, 0, 1, 2, 0, 2, 0, 0]
+
+
+def test_logprobs_are_those_of_one_pass_and_a_token_depends_on_its_position(model):
+    prompt = ids(500)
+    (found,) = model.generate([prompt], max_tokens=30, seed=2**64 - 1, **HOT)
+    tokens = found.token_ids
+    logprobs = xpu.log_softmax(model.logits(prompt + tokens)[len(prompt) - 1 :])
+    assert logprobs[range(len(tokens)), tokens].tolist() == found.logprobs
+    (resumed,) = model.generate([prompt + tokens[:9]], max_tokens=21, seed=2**64 - 1, **HOT)
+    assert resumed.token_ids == tokens[9:] != []
+
+
+def test_a_growing_cache_makes_no_new_plan(model, dictate):
+    dictate([65] * 700)
+    steps, counts = model._parts.engine._step._cache, set()
+    for k, _ in enumerate(model.stream("a", max_tokens=700)):
+        counts |= {(steps.plans_made, steps.calls_bound)} if k else set()
+    assert (k, len(counts)) == (699, 1)
+
+
+def test_a_text_ends_at_the_context(model, dictate):
+    dictate([65] * 9)
+    found = model.generate([ids(CONTEXT - 2), "a"], max_tokens=9)
+    assert [each[::3] for each in found] == [("AA", "length"), ("A" * 9, "length")]
+    assert model.generate(["a"], max_tokens=0) == [("", [], [], "length")]
+    assert model.generate([]) == []
+
+
+@pytest.mark.parametrize(
+    ("written", "stop", "pieces", "count", "reason"),
+    [
+        ([*"é🌧!".encode()], (), ["é", "🌧", "!"], 7, "length"),
+        ([*b"a\xffb\xf0\x9f"], (), ["a", "\ufffdb", "\ufffd"], 5, "length"),
+        ([65, END, 66], (), ["A"], 2, "stop"),
+        ([65, START, 66, OTHER_END, 67], "Bx", ["A", "B"], 4, "stop"),
+        ([*b"aab abc d"], ["abc", "zz"], ["a", "ab "], 7, "stop"),
+        ([*"1→2".encode()], "→", ["1"], 4, "stop"),
+        ([*b"xab"], "abc", ["x", "ab"], 3, "length"),
+    ],
+)
+def test_pieces_are_whole_and_final(model, dictate, written, stop, pieces, count, reason):
+    dictate(written)
+    how = {"max_tokens": len(written), "stop": stop}
+    assert list(model.stream("é", **how)) == pieces
+    (found,) = model.generate(["é"], **how)
+    assert found == ("".join(pieces), written[:count], [0] * count, reason)
+
+
+def test_each_kind_of_prompt(model):
+    spelled = [START, *b"user: Hi {{ 1 + 1 }}\nAda:"]
+    prompts = [CHAT, spelled, np.array(spelled), bytes(spelled[1:]).decode()]
+    first, *others = model.generate(prompts, max_tokens=3, template_args={"name": "Ada"})
+    assert others == [first] * 3
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ strftime_now('%Y') }}", "'strftime_now' is undefined.*template_args"),
+        ("{{ messages | random }}", "No filter named 'random'"),
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("", "has no chat template"),
+    ],
+)
+def test_a_template_stays_in_its_sandbox(cpu, folder, template, message):
+    (folder / "chat_template.jinja").write_text(template)
+    with pytest.raises(ValueError, match=message):
+        Generator(folder).generate([CHAT])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "how", "error", "message"),
+    [
+        ("", {}, ValueError, "is empty"),
+        ([], {}, ValueError, "is empty"),
+        ([1, 260], {}, ValueError, "token id 260 at 1, but the model's are from 0 to 259"),
+        ([-1], {}, ValueError, "token id -1"),
+        ([1.0], {}, TypeError, r"\[0\] must be a token id"),
+        (7, {}, TypeError, "must be a str, a list of token ids"),
+        ([1] * CONTEXT, {}, ValueError, "1200 tokens, too many for the model's context"),
+        pytest.param("a" * 10**7, {}, ValueError, "10000000 characters, too many", id="huge"),
+        ("\ud800", {}, ValueError, "lone surrogate"),
+        ([{"role": "user"}], {}, ValueError, "has no 'content'"),
+        ("a", {"max_tokens": -1}, ValueError, "max_tokens is -1"),
+        ("a", {"temperature": np.nan}, ValueError, "temperature is nan"),
+        ("a", {"top_k": 0}, ValueError, "top_k is 0"),
+        ("a", {"top_p": 0}, ValueError, "top_p is 0"),
+        ("a", {"seed": [1, 2]}, ValueError, "seed has 2 entries"),
+        ("a", {"seed": 2**64}, ValueError, "below 2"),
+        ("a", {"stop": [""]}, ValueError, "stop has an empty string"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(model, monkeypatch, prompt, how, error, message):
+    monkeypatch.delattr(engine, "new_cache")
+    with pytest.raises(error, match=message):
+        model.generate([prompt], **how)
+    with pytest.raises(error, match=message):
+        model.stream(prompt, **how)
+
+
+def test_a_cache_that_cannot_fit_is_refused_and_a_tight_one_has_fewer_places(model, monkeypatch):
+    driver, expected = model.device._driven.driver, model.generate(["a", "b"], max_tokens=3)
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "info", replace(driver.info, memory=200_000))
+        with pytest.raises(xpu.Error, match=r"the cache for 1002 tokens takes .* lower max_tokens"):
+            model.stream("a", max_tokens=1000)
+        assert model._parts.engine._cache(9, 2, 5).shape[1] == 1
+    assert model.generate(["a", "b"], max_tokens=3) == expected
+
+
+def test_a_weight_that_is_nan_is_an_error(cpu, folder):
+    tensors = load_file(folder / "model.safetensors")
+    tensors["model.norm.weight"][3] = np.nan
+    save_file(tensors, folder / "model.safetensors")
+    with pytest.raises(xpu.Error, match="logits for position 2 hold NaN"):
+        Generator(folder).generate(["a"])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"model_type": "gemma"},
+        {"sliding_window": 99, "model_type": "mistral"},
+        {"use_sliding_window": True},
+        {"layer_types": ["full_attention", "sliding_attention"]},
+        {"hidden_act": "gelu"},
+        {"head_dim": 24},
+        {"num_key_value_heads": 3},
+        {"quantization_config": {}},
+        {"rope_theta": 0},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_setting_is_refused_by_name(cpu, folder, setting):
+    change(folder / "config.json", **setting)
+    with pytest.raises(ValueError, match=f"(sets|setting) {next(iter(setting))}"):
+        Generator(folder)
+
+
+def test_a_rope_is_refused_by_name(cpu, folder):
+    change(folder / "config.json", rope_scaling={"rope_type": "yarn", "factor": 4})
+    with pytest.raises(ValueError, match='sets rope_type to "yarn"'):
+        Generator(folder)
+
+
+def test_the_fingerprint_and_a_pickle_know_the_bits(model, folder):
+    small = Generator(folder, bits=4)
+    assert Generator(folder).fingerprint == model.fingerprint != small.fingerprint
+    copy = pickle.loads(pickle.dumps(small))
+    assert copy.generate(["a"], max_tokens=3) == small.generate(["a"], max_tokens=3)
+
+
+def test_the_command_streams_or_prints_json(model):
+    def run(*arguments, **given):
+        how = ["--max-tokens", "6", "--temperature", "3", "--top-k", "99", "--seed", "4"]
+        done = CliRunner().invoke(app, ["generate", model._name, *arguments, *how], **given)
+        assert done.exit_code == 0, done.exception
+        return done.stdout_bytes.decode()
+
+    chat = [{"role": "user", "content": "é\nb"}]
+    answer, raw = model.generate([chat, "é\nb"], max_tokens=6, seed=4, **HOT)
+    assert run("é\nb") == answer.text + "\n"
+    assert json.loads(run("é\nb", "--raw", "--json")) == raw._asdict()
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert json.loads(run("--json", input="é\r\nb\r\n".encode(encoding))) == answer._asdict()

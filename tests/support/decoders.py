@@ -1,0 +1,70 @@
+"""A small decoder with seeded weights, whose tokens are bytes."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from tests.support import needs
+from tests.support.checkpoints import put, seeded
+from xpu.verification.inputs import noise
+
+START, END, OTHER_END, VOCABULARY, CONTEXT = 256, 257, 258, 260, 1200
+TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}{{ message.role }}: {{ message.content }}\n"
+    "{% endfor %}{% if add_generation_prompt %}{{ name | default('bot') }}:{% endif %}"
+)
+
+
+def ids(count):
+    return noise((count,), "uint8", count).tolist()
+
+
+def write_tokenizer(folder):
+    """A byte's id is its value."""
+    tokenizers = needs.module("tokenizers")
+    shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    hidden = [byte for byte in range(256) if byte not in shown]
+    signs = {chr(b): b for b in shown} | {chr(256 + k): b for k, b in enumerate(hidden)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(signs, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<s>", "</s>", "<turn>"])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", START)]
+    )
+    put(folder / "tokenizer.json", json.loads(tokenizer.to_str()))
+    config = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "chat_template": TEMPLATE}
+    put(folder / "tokenizer_config.json", config)
+
+
+def write(folder):
+    config = {
+        "model_type": "qwen3",
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 32,
+        "max_position_embeddings": CONTEXT,
+        "rope_theta": 50000,
+    }
+    put(folder / "config.json", config)
+    put(folder / "generation_config.json", {"eos_token_id": [OTHER_END]})
+    write_tokenizer(folder)
+    layer = {
+        **{f"self_attn.{x}_proj": (n, 64) for x, n in (("q", 128), ("k", 64), ("v", 64))},
+        **{f"self_attn.{x}_norm": (32,) for x in "qk"},
+        **{f"{x}_layernorm": (64,) for x in ("input", "post_attention")},
+        **{f"mlp.{x}_proj": (128, 64) for x in ("gate", "up")},
+        **dict.fromkeys(("self_attn.o_proj", "mlp.down_proj"), (64, 128)),
+    }
+    shapes = {f"model.layers.{k}.{name}": shape for k in (0, 1) for name, shape in layer.items()}
+    shapes |= dict.fromkeys(("model.embed_tokens", "lm_head"), (VOCABULARY, 64))
+    shapes["model.norm"] = (64,)
+    tensors = seeded({f"{name}.weight": shape for name, shape in shapes.items()})
+    halves = {name: x.astype(np.float16) for name, x in tensors.items()}
+    save_file(halves, folder / "model.safetensors", {"format": "pt"})
+    return folder

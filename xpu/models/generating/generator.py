@@ -1,0 +1,143 @@
+"""Generator: a decoder that writes the same tokens on every machine."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xpu.models import llama_loader, running
+from xpu.models.checkpoint import Checkpoint
+from xpu.models.generating import options
+from xpu.models.generating.engine import Engine, Request
+from xpu.models.generating.vocabulary import Vocabulary
+from xpu.models.generating.writing import Writer
+from xpu.models.loading import TensorLoader
+from xpu.models.model import Model
+from xpu.reference.sampling import Rule
+from xpu.runtime.device import Device
+
+
+class Completion(NamedTuple):
+    text: str  # without an end token or a stop string
+    token_ids: list[int]  # with them
+    logprobs: list[float]  # of each token, from the plain logits
+    finish_reason: str  # "stop" or "length"
+
+
+class _Parts(NamedTuple):
+    vocabulary: Vocabulary
+    engine: Engine
+
+
+class Generator(Model[_Parts]):
+    """A Llama, Mistral, Qwen2 or Qwen3, with weights of 8 or 4 `bits`.
+
+    `model` is a hub name, or a folder with safetensors weights. A prompt is a string, a list of
+    token ids or a list of chat messages. No result depends on the device or on other prompts.
+    """
+
+    __module__ = "xpu.models"  # Pickles name the class as users do.
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        bits: int = 8,
+        revision: str | None = None,
+        device: Device | str | None = None,
+    ) -> None:
+        if bits not in (8, 4):
+            raise ValueError(f"bits is {bits!r}; it must be 8 or 4")
+        self._options = (("bits", int(bits)),)
+        super().__init__(model, revision=revision, device=device)
+
+    def _load(self, checkpoint: Checkpoint, device: Device) -> _Parts:
+        config, bits = llama_loader.Config.of(checkpoint), dict(self._options)["bits"]
+        checkpoint.fingerprint.add_json("bits", bits)
+        vocabulary = Vocabulary(checkpoint, config)
+        decoder = llama_loader.decoder(TensorLoader(checkpoint, device, "model."), config, bits)
+        return _Parts(vocabulary, Engine(config, decoder, device))
+
+    def logits(self, token_ids: Sequence[int]) -> NDArray[np.float32]:
+        """float32 `(tokens, vocabulary)`. Row i is for the token that follows token i."""
+        vocabulary, engine = self._parts
+        return engine.logits(vocabulary.checked("token_ids", token_ids, vocabulary.context))
+
+    def generate(
+        self,
+        prompts: Iterable[Any],
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | Sequence[int] = 0,
+        stop: str | Sequence[str] = (),
+        template_args: Mapping[str, Any] | None = None,
+    ) -> list[Completion]:
+        """A Completion for each prompt. A token depends on the seed, its position and the logits.
+
+        The temperature applies first, then `top_k`, then `top_p`, with ties to the lower id.
+        """
+        if isinstance(prompts, str | bytes | set | dict) or not isinstance(prompts, Iterable):
+            raise TypeError(
+                f"prompts must be a list, not {type(prompts).__name__}; for one, pass [prompt]"
+            )
+        named = {f"prompts[{k}]": prompt for k, prompt in enumerate(prompts)}
+        rules = options.rules(len(named), temperature, top_k, top_p, seed)
+        requests = self._requests(named, max_tokens, rules, template_args)
+        pieces: dict[Request, list[str]] = {request: [] for request in requests}
+        reasons = dict.fromkeys(requests, "length")
+        with running.progress(len(requests), None, "Generating") as report:
+            for request, piece, has_stopped in self._pieces(requests, options.stops(stop)):
+                pieces[request].append(piece)
+                reasons[request] = "stop" if has_stopped else "length"
+                report(request.is_done)
+        return [Completion("".join(pieces[r]), r.tokens, r.logprobs, reasons[r]) for r in requests]
+
+    def stream(
+        self,
+        prompt: Any,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        stop: str | Sequence[str] = (),
+        template_args: Mapping[str, Any] | None = None,
+    ) -> Iterator[str]:
+        """The text that `generate` gives, in pieces of whole characters, as it is written."""
+        rules = options.rules(1, temperature, top_k, top_p, seed)
+        requests = self._requests({"prompt": prompt}, max_tokens, rules, template_args)
+        return (piece for _, piece, _ in self._pieces(requests, options.stops(stop)) if piece)
+
+    def _requests(
+        self, prompts: Mapping[str, Any], max_tokens: Any, rules: list[Rule], template_args: Any
+    ) -> list[Request]:
+        vocabulary, most = self._parts.vocabulary, options.at_least("max_tokens", max_tokens, 0)
+        if not isinstance(template_args, Mapping | None):
+            raise TypeError(f"template_args must be a dict, not {type(template_args).__name__}")
+        encoded = (vocabulary.encode(*each, template_args or {}) for each in prompts.items())
+        return [
+            Request(ids, min(most, vocabulary.context - len(ids)), rule)
+            for ids, rule in zip(encoded, rules, strict=True)
+        ]
+
+    def _pieces(
+        self, requests: list[Request], stops: list[str]
+    ) -> Iterator[tuple[Request, str, bool]]:
+        """For each token: its request, the text that is now final, and whether that has stopped."""
+        vocabulary, engine = self._parts
+        writers = {each: Writer(vocabulary.decode, each.prompt, stops) for each in requests}
+
+        def piece(request: Request) -> tuple[Request, str, bool]:
+            writer, is_end = writers[request], request.tokens[-1] in vocabulary.ends
+            text = writer.add([] if is_end else request.tokens[-1:], is_end or request.is_done)
+            if has_stopped := is_end or writer.has_stopped:
+                request.most = 0
+            return request, text, has_stopped
+
+        return map(piece, engine.run(requests))
