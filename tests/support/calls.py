@@ -1,5 +1,7 @@
 """Every op as a function of a module (xpu or xpu.reference) and one float matrix."""
 
+import numpy as np
+
 import xpu
 from tests.support.compare import assert_same
 from xpu.verification.inputs import moderate
@@ -20,7 +22,7 @@ def _rope(module, x):
 
 
 def _attention(module, x):
-    tokens = x[None, None, :, :32]
+    tokens = module.take(x.T, np.arange(32) % 8).T[None, None]
     return module.attention(tokens, tokens, tokens, causal=True, scale=1e-3)
 
 

@@ -27,6 +27,11 @@ def is_reachable(builder: Builder, view: View) -> bool:
     return high - low <= builder.info.max_allocation // _SHARERS
 
 
+def movable_bytes(builder: Builder) -> int:
+    """The size up to which a temporary is within a block, and always reachable."""
+    return min(builder.block_bytes, builder.info.max_allocation // _SHARERS)
+
+
 def uploaded(builder: Builder, view: View) -> View:
     """An input where kernels reach it."""
     if is_reachable(builder, view):

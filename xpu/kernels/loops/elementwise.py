@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from xpu.core.iteration import Operands, blocks, coalesce
+from xpu.core.integers import cdiv
+from xpu.core.iteration import Operands, blocks, coalesce, cuts
 from xpu.core.view import View
 from xpu.kernels.loops.layout import Body, Table, broadcast
 from xpu.kernels.loops.schedules import schedule
-from xpu.kernels.placement import UNUSED, by_value, is_reachable, streamed, uploaded
+from xpu.kernels.placement import UNUSED, by_value, is_reachable, movable_bytes, streamed, uploaded
 from xpu.runtime.program import Builder
 
 TILE = (128, 32)  # along the input's inner axis, and along the result's
@@ -30,8 +31,17 @@ def gather(
     """As `elementwise`, with `table[indices]` and the indices as the first two inputs.
 
     The indices are int32 or int64, and count from the end if negative. One that is out of range
-    gives the nearest row.
+    gives the nearest row. A large table that has to move does so in strips of columns.
     """
+    widest = max(range(1 - table.ndim, 0), key=lambda axis: table.shape[axis], default=0)
+    is_large = table.size * table.itemsize > movable_bytes(builder)
+    if widest and table.shape[widest] > 1 and is_large and not is_reachable(builder, table):
+        whole = [result, table, *(view.broadcast_to(result.shape) for view in inputs)]
+        for cut in cuts(table.shape[widest], cdiv(table.shape[widest], 2)):
+            part, strip, *others = (view.narrowed(view.ndim + widest, *cut) for view in whole)
+            gather(builder, body, part, strip, indices, *others)
+            builder.checkpoint()
+        return
     for _ in range(1, table.ndim):
         indices = indices.with_axis(indices.ndim)
     table = uploaded(builder, table)
