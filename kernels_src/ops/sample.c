@@ -86,7 +86,11 @@ XPU_FN uint32_t drawn(const Row* row, Words rule, uint32_t top) {
 }
 
 KERNEL(const Sampling sampling) {
+#if CPU /* It is alone, and with AVX-512 has no shared memory. */
+  uint32_t scratch[3 * TEAM_WORDS];
+#else
   XPU_SHARED uint32_t scratch[3 * TEAM_WORDS];
+#endif
   const Bytes base[OPERANDS] = POINTER_LIST;
   const uint64_t index = xpu_group_id(0), start = index * sampling.length;
   const Row row = {(Words)base[LOGITS] + start, (Words)base[WEIGHTS] + start, sampling.length, scratch};

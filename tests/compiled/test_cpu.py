@@ -9,7 +9,7 @@ import pytest
 
 from tests.header import source
 from tests.support import needs
-from tests.support.recording import idle_device, launches_of
+from tests.support.recording import idle_device, launches_of, private_ops
 from xpu.backends import cache
 from xpu.backends.cpu import driver
 from xpu.backends.cpu.compiler import Zig
@@ -19,11 +19,12 @@ from xpu.verification.cases import CASES
 
 
 def kernels(*features):
-    """One of each file that `xpu verify` uses, for each sign pair and layout of weights."""
+    """One of each file that the ops use, for each sign pair and layout of weights."""
     features = frozenset({*features, "portable", "zerocopy", "fp64"})
     device = replace(idle_device("cpu", is_cpu=True, units=2), features=features)
     cases = [(op, case) for op in CASES for case in CASES[op]() if not case.resident]
     launches = launches_of(device, lambda: [runner.run(*each, device) for each in cases])
+    launches += launches_of(device, lambda: private_ops(device))
     specs = (each.function for each in launches)
     return {
         (k.file, k.defines.get("SIGNED1"), k.defines.get("SIGNED2"), k.defines.get("PACKED")): k

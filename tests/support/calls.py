@@ -1,7 +1,5 @@
 """Every op as a function of a module (xpu or xpu.reference) and one float matrix."""
 
-import numpy as np
-
 import xpu
 from tests.support.compare import assert_same
 from xpu.verification.inputs import moderate
@@ -13,16 +11,19 @@ def _dot2add(module, x):
 
 
 def _floats(module, x):
-    gated = module.multiply(module.silu(module.rms_norm(x, x)), module.take(x.T, [-1]).T)
+    gated = module.multiply(module.silu(module.rms_norm(x, x)), module.take(x.T, -1)[:, None])
     return module.sum(module.log_softmax(gated), 0)
 
 
 def _rope(module, x):
-    return module.rope(x[None, None, :, :8], 3, [1, 0.3, 0.1, 0.03])
+    positions = module.dot_acc(codes := module.quantize(x[:, :4]), codes)
+    return module.rope(x[None, None, :, :8], positions, module.sum(x[:1, :4], 0))
 
 
 def _attention(module, x):
-    tokens = module.take(x.T, np.arange(32) % 8).T[None, None]
+    """Like the others, it takes no array but x, so that a CUDA graph can capture it."""
+    wide = module.add(x[:, :8, None], x[:, None, :4])
+    tokens = wide.reshape(1, 1, x.shape[0], 32)
     return module.attention(tokens, tokens, tokens, causal=True, scale=1e-3)
 
 

@@ -13,6 +13,7 @@ from xpu.backends.base import DeviceInfo, Driver
 from xpu.core.view import dense_strides
 from xpu.interop import array
 from xpu.ops.sampling import sample
+from xpu.ops.segments import segment_sum
 from xpu.runtime import dispatch, selfcheck, sources
 from xpu.runtime.device import Device, DeviceContext
 from xpu.verification import runner
@@ -91,6 +92,13 @@ def kernels_of(arch, work):
     return list(dict.fromkeys(each.function for each in launches_of(device, lambda: work(device))))
 
 
+def private_ops(device):
+    """Those with kernels of their own, which `xpu verify` does not reach."""
+    x, bounds = np.zeros((64, 4096), np.float32), np.zeros(3, np.int32)
+    sample(x, x, np.zeros((64, 6), np.int32), device=device)
+    segment_sum(x, bounds, bounds, device=device)
+
+
 @functools.cache
 def every_kernel(arch):
     """The self-checks, large tiles, and all that `xpu verify` compiles for the best variants."""
@@ -103,7 +111,7 @@ def every_kernel(arch):
         xpu.matmul(rows, rows.T)
         x = empty(device, (64, 4096), "float32")
         loops.total(x), loops.take(x, empty(device, (9,), "int64"))
-        sample(x, x, empty(device, (64, 6), "int32"))
+        private_ops(device)
 
     features = dispatch.features_of(arch)
     checks = ("selfcheck.c", dispatch.header_defines(features)), selfcheck.tile_check(features)
