@@ -1,12 +1,15 @@
 """Each family of decoders beside transformers, and a real one on real text."""
 
+import weakref
+
 import numpy as np
 import pytest
 
 import xpu
 from tests.support import checkpoints, decoders
 from tests.support.digests import MODEL_DIGESTS
-from xpu.models import Generator
+from xpu.files import tensors
+from xpu.models import Generator, checkpoint
 from xpu.verification import model_cases
 
 SIZES = {"hidden_size": 128, "intermediate_size": 200, "num_hidden_layers": 2, "vocab_size": 260}
@@ -52,6 +55,21 @@ def test_both_spellings_of_rope_give_one_model(cpu, tmp_path):
     checkpoints.change(old / "config.json", rope_theta=5000, rope_scaling=scaling)
     checkpoints.change(new / "config.json", rope_theta=None, rope_parameters=LLAMA3)
     assert Generator(old).fingerprint == Generator(new).fingerprint
+
+
+def test_loading_keeps_few_tensors_mapped(cpu, tmp_path, monkeypatch):
+    whole, maps, counts = Generator(decoders.write(tmp_path)).fingerprint, [], []
+
+    class Watched(tensors.Reader):
+        def __init__(self, path):
+            super().__init__(path)
+            maps.append(weakref.ref(self._data._mmap))
+            counts.append(sum(each() is not None for each in maps))
+
+    monkeypatch.setattr(tensors, "Reader", Watched)
+    monkeypatch.setattr(checkpoint, "_MOST_MAPPED", 0)
+    assert Generator(tmp_path).fingerprint == whole
+    assert max(counts) < len(counts) / 3
 
 
 def test_smollm2_is_pinned(cpu):

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,6 +15,7 @@ from xpu.models.settings import Settings
 from xpu.models.source import Folder
 
 _WEIGHTS = "model.safetensors"
+_MOST_MAPPED = 32 << 20
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
@@ -31,6 +32,9 @@ class Fingerprint:
     def add_json(self, name: str, value: Any) -> None:
         self.add(name, json.dumps(value, sort_keys=True).encode())
 
+    def catch_up(self) -> None:
+        wait(self._parts.values())
+
     def finish(self) -> str:
         self._thread.shutdown()
         parts = sorted((name, part.result().hexdigest()) for name, part in self._parts.items())
@@ -43,6 +47,7 @@ class Checkpoint:
     def __init__(self, source: Folder, fingerprint: Fingerprint, below: str = "") -> None:
         self.source, self.fingerprint, self._below = source, fingerprint, PurePosixPath(below)
         self._readers: dict[str, tensors.Reader] = {}
+        self._mapped = 0  # bytes that those have given
 
     def below(self, folder: str) -> "Checkpoint":
         return Checkpoint(self.source, self.fingerprint, folder)
@@ -92,6 +97,9 @@ class Checkpoint:
 
     def tensor(self, role: str, name: str, shape: Shape) -> NDArray[Any]:
         """A memory map of it. The fingerprint knows it by its role, whatever the file calls it."""
+        if self._mapped > _MOST_MAPPED:  # Pages count as the process's until their map is closed.
+            self.fingerprint.catch_up()
+            self._readers, self._mapped = {}, 0
         file = self.files_of_tensors.get(name)
         if file is None or name not in (reader := self._reader(file)).names:
             raise ValueError(f"{self.where(file or _WEIGHTS)} lacks {name}; use a complete model")
@@ -102,4 +110,5 @@ class Checkpoint:
                 f"settings call for floats {shape}; use the weights that belong to them"
             )
         self.fingerprint.add(f"{role} {values.dtype.name} {shape}", values.view("uint8").data)
+        self._mapped += values.nbytes
         return values

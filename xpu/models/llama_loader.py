@@ -144,13 +144,19 @@ def decoder(loader: TensorLoader, config: Config, bits: int) -> Decoder:
             projection("mlp", config.hidden, down=width),
         )
 
-    words = loader.tensor("embed_tokens.weight", shape := (config.vocabulary, width))
-    output = words if config.is_tied else loader.tensor("lm_head.weight", shape)
+    def ends() -> tuple[Any, Linear]:
+        """The output layer would lose the most in 4 bits."""
+        words = loader.tensor("embed_tokens.weight", shape := (config.vocabulary, width))
+        output = words if config.is_tied else loader.tensor("lm_head.weight", shape)
+        table = loader.placed(words, "float32" if words.itemsize > 2 else words.dtype.name)
+        return table, Linear(Weight(output, device=loader.device), None)
+
+    words, output = ends()
     return Decoder(
-        loader.placed(words, "float32" if words.itemsize > 2 else words.dtype.name),
+        words,
         [layer(f"layers.{k}") for k in range(config.layers)],
         gain("norm"),
-        Linear(Weight(output, device=loader.device), None),  # It would lose the most in 4 bits.
+        output,
         loader.placed(config.frequencies()),
         config.eps,
     )
