@@ -94,3 +94,8 @@ def test_verify_fails_on_one_wrong_bit_and_shows_its_input(monkeypatch):
     assert "MISMATCH" in done.stdout
     assert "result[5] is" in done.stdout
     assert f"{first.arguments['x'][5].view('u4'):#010x}" in done.stdout
+
+
+def test_the_command_starts_without_the_models():
+    code = "import sys, xpu.cli; print('xpu.models' in sys.modules)"
+    assert programs.output_of(code) == "False"

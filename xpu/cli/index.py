@@ -9,8 +9,6 @@ import typer
 from xpu.cli import options
 from xpu.core.dtypes import listed
 from xpu.files import texts
-from xpu.models import Embedder, Index
-from xpu.models.indexing import sources
 
 
 def index(
@@ -32,6 +30,9 @@ def index(
     device: options.DeviceId = None,
 ) -> None:
     """Index the texts of SOURCE. Doing it again embeds what changed, and drops what is gone."""
+    from xpu.models import Embedder, Index
+    from xpu.models.indexing import sources
+
     name, opened = sources.name_of(source), None
     documents = list(texts.documents(source)) if source.is_dir() else None
     entries = sources.of_file(source) if documents is None else []

@@ -6,15 +6,17 @@ import sys
 import textwrap
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
 from xpu.cli import options
-from xpu.models import Hit, Index, Reranker
-from xpu.models.indexing.entries import Filter, json_object, tags
 from xpu.reference.gemm_signatures import MAX_K
+
+if TYPE_CHECKING:
+    from xpu.models import Hit
+    from xpu.models.indexing.entries import Filter
 
 _SHOWN = 300  # characters of a text
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # A document must not steer the terminal.
@@ -38,6 +40,8 @@ def query(
     device: options.DeviceId = None,
 ) -> None:
     """Show the texts of INDEX that are nearest in meaning to TEXT, and where each came from."""
+    from xpu.models import Index, Reranker
+
     wanted = _filter(where or [])
     with Index(index) as opened:
         opened._load(model, device)
@@ -51,8 +55,10 @@ def query(
         print(f"Nothing was found in {index}: {cause}.", file=sys.stderr)
 
 
-def _filter(conditions: list[str]) -> Filter:
+def _filter(conditions: list[str]) -> "Filter":
     """A shell has no types, so a value is both its text and what that means in JSON."""
+    from xpu.models.indexing.entries import json_object, tags
+
     by_key: dict[str, list[bytes]] = {}
     for condition in conditions:
         key, equals, value = condition.partition("=")
@@ -65,7 +71,7 @@ def _filter(conditions: list[str]) -> Filter:
     return list(by_key.values())
 
 
-def _described(rank: int, hit: Hit) -> str:
+def _described(rank: int, hit: "Hit") -> str:
     origin = ":".join(str(hit.metadata[key]) for key in ("file", "line") if key in hit.metadata)
     name = hit.id if hit.id.startswith(origin) else f"{hit.id}  ({origin})"
     text = " ".join(hit.text.split())
