@@ -95,7 +95,7 @@ XPU_FN void prefetch_next(const Attention* p, const Task* task) {
   if (lane >= WAVE) return;
   if (task->row + TILE_ROWS < rows_in(p->params, task->head)) {
     ROLLED for (uint32_t i = lane; i < TILE_ROWS; i += WAVE) prefetch(TYPE1, row_address(p, Q, task->head, task->row + TILE_ROWS + i));
-  } else if (AHEAD > 0 && successor < p->params->tasks) {
+  } else if (successor < p->params->tasks) {
     const Head head = head_at(p, p->params->first + successor);
     ROLLED for (uint32_t i = lane; i < TILE_ROWS && head.end; i += WAVE)
       prefetch(TYPE1, row_address(p, Q, head, i)), prefetch(TYPE2, token_address(p, K, head, i)), prefetch(TYPE3, token_address(p, V, head, i));
@@ -105,7 +105,7 @@ XPU_FN void prefetch_next(const Attention* p, const Task* task) {
 XPU_FN void attend(const Attention* p, const Task& task, const Stages* stages, Lines queries, float* query_scales) {
   quantize_queries(queries, query_scales, p, &task);
   publish_stores();
-  if (RESIDENT && AHEAD >= 0) prefetch_next(p, &task);
+  if (RESIDENT) prefetch_next(p, &task);
 
   Wave wave;
   const uint32_t number = uniform(xpu_local_id(0) % GROUP / WAVE);

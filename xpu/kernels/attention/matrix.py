@@ -61,15 +61,9 @@ def waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
     if rows < 64:  # Reading sets the pace, and more waves have more of it in flight.
         return Waves(cdiv(pieces, cdiv(pieces, 4)), 0, stages, 255 if problem.views.bias else 168)
     if builder.variant.family is Family.HOPPER:
-        registers = (
-            96
-            if pieces == 2 and tile.takes_head and not problem.views.bias
-            else 128
-            if pieces <= 4
-            else 168
-            if pieces <= 8
-            else 255
-        )
+        registers = 128 if pieces <= 4 else 168 if pieces <= 8 else 255
+        if pieces == 2 and tile.takes_head and not problem.views.bias:  # A fifth group then fits.
+            registers = 96
         return Waves(pieces, min(round_up(pieces, 2), 8), stages, registers)
     each = cdiv(pieces, cdiv(pieces, 8))
     return Waves(each, 0, stages, 128 if each <= 4 and is_pipelined else 168)
