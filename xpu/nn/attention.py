@@ -35,16 +35,14 @@ def _plan(mask: torch.Tensor, batch: int, queries: int) -> _Plan:
     positions = partial(torch.arange, device=mask.device)
     first, past = real.int().argmax(1), keys - real.flip(1).int().argmax(1)
     plan = _Plan(keys, False, first.expand(batch), (past - first).expand(batch))
-    expected = real[:, None, None]
-    if not (allowed == expected).all():
+    fits = bool((allowed == real[:, None, None]).all())
+    if not fits:
         last = keys - 1 - allowed.any(0).any(0).flip(1).byte().argmax(1)
         lead = int((last - positions(mask.shape[2]))[allowed.any(3).any(0).any(0)].max())
-        expected = expected & (positions(keys) <= positions(queries)[:, None] + lead)
+        causal = real[:, None, None] & (positions(keys) <= positions(queries)[:, None] + lead)
+        fits = 0 <= lead <= keys - queries and bool((allowed == causal).all())
         plan = plan._replace(keys=lead + queries, causal=True)
-    is_padding = mask.dtype == torch.bool or not mask[allowed].any()
-    if not (
-        is_padding and queries * plan.causal <= plan.keys <= keys and (allowed == expected).all()
-    ):
+    if not fits or (mask.dtype != torch.bool and mask[allowed].any()):
         added = 0.0 if mask.dtype == torch.bool else mask
         return plan._replace(keys=keys, causal=False, bias=torch.where(allowed, added, -torch.inf))
     real = real[:, : plan.keys].expand(batch, -1)
