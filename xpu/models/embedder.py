@@ -48,8 +48,9 @@ class Embedder(Model[_Parts]):
     ) -> NDArray[np.float32]:
         """For a caller that shows progress itself."""
         tokenizer, network, prompts, pools_prompt, dim = self._parts
-        prefix = prompts.default if prompt is None else text("prompt", prompt)
-        prefix = prefix if prompt is None else prompts.named.get(prompt, prefix)
+        prefix = (
+            prompts.default if prompt is None else prompts.named.get(text("prompt", prompt), prompt)
+        )
         skipped = tokenizer.prefix_length(prefix) if prefix and not pools_prompt else 0
 
         def tokenize(some: Sequence[str]) -> Tokens:

@@ -82,7 +82,7 @@ class Tables(Database):
             self.executemany("INSERT INTO tags VALUES (?, ?)", tagged)
         self._count(len(entries))
 
-    def delete(self, ids: Iterable[str]) -> int:
+    def delete(self, ids: Iterable[str]) -> None:
         count = 0
         for id in ids:
             found = self.execute("SELECT number, metadata FROM texts WHERE id = ?", [id])
@@ -93,7 +93,6 @@ class Tables(Database):
                 self.executemany("DELETE FROM tags WHERE tag = ? AND number = ?", tagged)
                 count += 1
         self._count(-count)
-        return count
 
     def _count(self, more: int) -> None:
         """SQLite's count(*) reads a whole table."""
