@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xpu
+from tests.support import needs
 from tests.support.compare import assert_same
 from xpu.runtime import host_memory
 from xpu.verification.inputs import floats, groups, integers, moderate
@@ -92,6 +93,13 @@ def test_a_large_result_is_reused_only_when_its_last_view_has_gone(cpu):
     assert (tail.tolist(), second[-1]) == ([1] * 9, 2)
     del tail
     assert xpu.quantize(x, device=cpu).ctypes.data == address
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_calls_in_a_loop_stay_with_one_block(cpu, library):
+    x = needs.module(library).ones(host_memory.SMALLEST)
+    xpu.quantize(x, device=cpu), xpu.quantize(x, device=cpu)
+    assert len({np.asarray(xpu.quantize(x, device=cpu)).ctypes.data for _ in range(4)}) == 1
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def _unused(size: int) -> Any:
     """A storage has one Python object, so both C++ and Python have to have let go of it."""
     for _ in range(host_memory.KEPT_BLOCKS):
         try:
-            storage, unshared = _latest.popleft(), object()
+            storage, unshared = _latest.pop(), object()
         except IndexError:
             break
         if (
@@ -43,5 +43,5 @@ def _unused(size: int) -> Any:
             and not storage.is_shared()
         ):
             return storage
-        _latest.append(storage)
+        _latest.appendleft(storage)
     return None

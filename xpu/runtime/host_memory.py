@@ -44,12 +44,12 @@ def _recycled(size: int) -> NDArray[np.uint8]:
     """Uninitialised memory of a size between SMALLEST and LARGEST."""
     for _ in range(KEPT_BLOCKS):
         try:
-            block = _idle.popleft()
+            block = _idle.pop()  # The latest is the likeliest to be in a cache.
         except IndexError:
             break
         if block.size == size:
             return np.asarray(_Tenant(block))
-        _idle.append(block)
+        _idle.appendleft(block)
     return np.asarray(_Tenant(np.empty(size, np.uint8)))
 
 
