@@ -9,7 +9,7 @@ import numpy as np
 from xpu.core import arrays
 from xpu.core.quantized import Quantized
 from xpu.ops import search as local
-from xpu.ops.transfer import asarray
+from xpu.ops.transfer import to_numpy
 from xpu.reference import gemm_signatures
 from xpu.reference.searching import Results, merged
 from xpu.runtime.device import Device
@@ -79,7 +79,7 @@ def _search_lazy(
 
 
 def _on_host(array: Any) -> Any:
-    return np.asarray(asarray(array, device="numpy")) if arrays.adapter_of(array) else array
+    return to_numpy(array) if arrays.adapter_of(array) else array
 
 
 def _search_block(

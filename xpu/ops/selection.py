@@ -8,7 +8,7 @@ from xpu.core import arrays, quantized
 from xpu.core.quantized import Quantized
 from xpu.kernels import maps
 from xpu.ops.take import take
-from xpu.ops.transfer import asarray
+from xpu.ops.transfer import to_numpy
 from xpu.reference import joining
 from xpu.runtime.device import Device
 from xpu.tracing.call import op
@@ -39,4 +39,4 @@ def _joined(*parts: Quantized, device: Device | str | None) -> Quantized:
 
 
 quantized.moves.take = take
-quantized.moves.to_numpy = lambda array: np.asarray(asarray(array, device="numpy"))
+quantized.moves.to_numpy = to_numpy

@@ -49,3 +49,8 @@ def asarray(x: Any, *, device: Device | str | None = None) -> Array | Quantized 
         x = arguments.python_numbers("x", x)
         x = dtypes.to_float32(x) if x.dtype.kind == "f" else x
     return moved(np.asarray(x) if isinstance(x, np.generic) else x, device)
+
+
+def to_numpy(x: Any) -> Any:
+    """From any library and any device."""
+    return np.asarray(asarray(x, device="numpy"))
