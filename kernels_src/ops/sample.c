@@ -19,16 +19,17 @@ typedef struct { Words logits, weights; uint32_t length; XPU_SHARED_PTR uint32_t
 /* The ids from `first` to before `end`, whose keys are from `least` to `most`. Each counts as its weight, or as 1. */
 typedef struct { uint32_t first, end, least, most, is_weighted; } Tokens;
 
-/* Runs `statement` on the `key` and the `weight` of each `id` of this thread. A GPU loads several first. */
-enum { AHEAD = CPU ? 1 : 8 };
-#define EACH_TOKEN(row, first, end, is_weighted, statement)                                                       \
-  for (uint32_t next = (first) + (xpu_local_id(0) - (first)) % GROUP; next < (end); next += AHEAD * GROUP) {      \
-    uint32_t logits[AHEAD], weights[AHEAD];                                                                       \
-    UNROLLED for (uint32_t i = 0; i < AHEAD; i++) {                                                               \
+/* Runs `statement` on the `key` and the `weight` of each `id` of this thread. It loads so many `ahead`. */
+enum { AHEAD = CPU ? 1 : 8, FAR_AHEAD = CPU ? 1 : 24 };
+#define EACH_TOKEN(row, first, end, is_weighted, statement) EACH_TOKEN_BY(AHEAD, row, first, end, is_weighted, statement)
+#define EACH_TOKEN_BY(ahead, row, first, end, is_weighted, statement)                                             \
+  for (uint32_t next = (first) + (xpu_local_id(0) - (first)) % GROUP; next < (end); next += ahead * GROUP) {      \
+    uint32_t logits[ahead], weights[ahead];                                                                       \
+    UNROLLED for (uint32_t i = 0; i < ahead; i++) {                                                               \
       const uint32_t id = i && next + i * GROUP >= (end) ? next : next + i * GROUP;                               \
       logits[i] = (row)->logits[id], weights[i] = (is_weighted) ? (row)->weights[id] : 1;                         \
     }                                                                                                             \
-    UNROLLED for (uint32_t i = 0; i < AHEAD; i++) {                                                               \
+    UNROLLED for (uint32_t i = 0; i < ahead; i++) {                                                               \
       const uint32_t id = next + i * GROUP, logit = logits[i], key = sort_key(logit), weight = weights[i];        \
       if (!i || id < (end)) statement;                                                                            \
     }                                                                                                             \
@@ -55,12 +56,6 @@ XPU_FN uint32_t id_reaching(const Row* row, Tokens tokens, uint64_t needed) {
     else tokens.first = left.end, needed -= total;
   }
   return tokens.first;
-}
-
-XPU_FN uint32_t first_with(const Row* row, uint32_t top) {
-  uint32_t last = 0; /* of the ids' complements */
-  EACH_TOKEN(row, 0, row->length, 0, last = max_u32(last, key == top ? ~id : 0))
-  return ~team_merge(MAX_WORD, row->scratch, last);
 }
 
 /* The total of the tokens whose keys start as `edge` does, and then have this bit. Those that start so
@@ -131,10 +126,11 @@ KERNEL(const Sampling sampling) {
   const Words rule = (Words)base[RULES] + index * RULE_WORDS, picks = (Words)base[PICKS] + 2 * index;
   wait_for_previous_grid();
 
-  uint32_t top = 0; /* A NaN has the key 0, which wraps to the largest. */
-  EACH_TOKEN(&row, 0, row.length, 0, top = max_u32(top, key - 1))
-  top = team_merge(MAX_WORD, scratch + 2 * TEAM_WORDS, top) + 1;
+  uint32_t own = 0, own_id = 0; /* A NaN has the key 0, which wraps to the largest. */
+  EACH_TOKEN_BY(FAR_AHEAD, &row, 0, row.length, 0, if (key - 1 > own) (own = key - 1, own_id = id))
+  const uint32_t top = team_merge(MAX_WORD, scratch + 2 * TEAM_WORDS, own) + 1;
   const int is_finite = top > sort_key(0xFF800000u) && top < sort_key(0x7F800000u);
-  const uint32_t token = !is_finite ? 0 : rule[TEMPERATURE] ? drawn(&row, rule, top) : first_with(&row, top);
+  uint32_t token = 0;
+  if (is_finite) token = rule[TEMPERATURE] ? drawn(&row, rule, top) : ~team_merge(MAX_WORD, scratch, own + 1 == top ? ~own_id : 0);
   if (!xpu_local_id(0)) picks[0] = is_finite ? token : ~0u, picks[1] = ((Words)base[LOGPROBS])[start + token];
 }
