@@ -12,7 +12,7 @@ import xpu
 from benchmarks.on_gpu import normal
 from benchmarks.products import graph_of
 from benchmarks.work import CPU, Run, Work, assert_bits, on_host
-from xpu.ops.kv_cache import append_to_cache, attend_to_cache
+from xpu.ops.kv_cache import cached_attention
 from xpu.reference.attention_signatures import cache_bytes
 
 _BACKENDS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
@@ -51,17 +51,22 @@ def _in_turn(work: Callable[..., Any], inputs: list[tuple[Any, ...]]) -> Run:
 
 
 def _decode(batch: int, keys: int, target: float) -> Work:
-    """Llama 3 8B's heads."""
-    q, k, v = (
-        normal(batch, h, n, 128, dtype=torch.bfloat16) for h, n in [(32, 1), *[(8, keys)] * 2]
-    )
+    """Llama 3 8B's heads. xpu also turns the last token and appends it; the peers only attend."""
+    q, k, v = (normal(batch, h, n, 128) for h, n in [(32, 1), *[(8, keys)] * 2])
     cache = torch.zeros(batch, 8, cache_bytes(keys, 128), dtype=torch.uint8, device="cuda")
-    lengths = torch.full((batch,), keys, dtype=torch.int32, device="cuda")
-    append_to_cache(cache, k, v, torch.zeros_like(lengths))
-    floats = [(q, k.clone(), v.clone()) for _ in range(_CACHES)]
+    positions = torch.arange(keys, dtype=torch.int32, device="cuda").expand(batch, keys)
+    frequencies = torch.from_numpy(xpu.rope_frequencies(128, 5e5)).cuda()
+    cached_attention(k, k, v, cache, positions, frequencies)
+    turned = xpu.rope(q, positions[:, -1:], frequencies), xpu.rope(k, positions, frequencies), v
+    floats = [tuple(x.bfloat16() for x in turned) for _ in range(_CACHES)]
+
+    def step(cache: Any) -> Any:
+        last = q, k[:, :, -1:], v[:, :, -1:]
+        return cached_attention(*last, cache, positions[:, -1:], frequencies)[0]
+
     return Work(
-        _in_turn(attend_to_cache, [(q, cache.clone(), lengths) for _ in range(_CACHES)]),
-        partial(_check, q, k, v, True),
+        _in_turn(step, [(cache.clone(),) for _ in range(_CACHES)]),
+        partial(_check, *turned, True),
         None,
         {name: _in_turn(partial(_theirs, each), floats) for name, each in _BACKENDS.items()},
         dict.fromkeys(_BACKENDS, target),

@@ -3,14 +3,14 @@
  * Keys and values are quantized into blocks of 64 tokens, counted from a sequence's first real one.
  * A block has the keys' codes, the values' codes and three terms for each token, laid out as the
  * device's int8 instruction reads them. With FUSED, a group makes the blocks for itself. With CACHED,
- * they last from call to call.
+ * they last from call to call, and STARTS has where in them the new tokens go.
  *
  * SHARED query heads attend to each head of keys. The rows of that head are their queries, in turn.
  * With PACKED, sequences share one axis of tokens, in the result and q too, and LENGTHS has their ends.
  */
 #include "attention/softmax.h"
 
-enum { OUT, Q, K, V, BLOCKS, ANCHOR, STARTS, LENGTHS, BIAS, PARTIALS, ROOM };
+enum { OUT, Q, K, V, BLOCKS, ANCHOR, STARTS, LENGTHS, BIAS, PARTIALS, ROOM, FREQUENCIES };
 enum { UNUSED = -1 };                        /* the type of an operand that is not given */
 enum { PIECES = DIM / 16 };                  /* of a head */
 enum { KEY_SCALE, VALUE_LOG, VALUE_INVERSE }; /* a token's terms */
@@ -44,7 +44,7 @@ XPU_FN Head head_at(const Attention* p, uint32_t index) {
   const Head head = {batch, index % params->heads, start, 0, length < 0 ? 0 : min_u32(length, keys)};
 #else
   const uint32_t first = entry(p, STARTS, TYPE6, batch, 0, CACHED ? params->blocks * BLOCK : keys);
-  const uint32_t most = CACHED ? min_u32(keys, params->blocks * BLOCK - first) : keys - first;
+  const uint32_t most = CACHED ? min_u32(TYPE1 == UNUSED ? keys : params->queries, params->blocks * BLOCK - first) : keys - first;
   const uint32_t length = entry(p, LENGTHS, TYPE7, batch, most, most), begin = CACHED ? first : 0;
   const Head head = {batch, index % params->heads, first - begin, begin, begin + length};
 #endif

@@ -35,10 +35,10 @@ XPU_FN Piece load_anchor(const Attention* p, Head head, uint32_t piece) {
   return anchor;
 }
 
-XPU_FN void keep_anchor(const Attention* p, Head head, uint32_t piece) {
-  const Piece anchor = load_anchor(p, head, piece);
+XPU_FN void store_anchor(const Attention* p, Head head, uint32_t piece, Piece anchor) {
   UNROLLED for (int i = 0; i < 16; i++) ((XPU_GLOBAL float*)address(p, ANCHOR, head.batch, head.head, 0))[16 * piece + i] = anchor.at[i];
 }
+XPU_FN void keep_anchor(const Attention* p, Head head, uint32_t piece) { store_anchor(p, head, piece, load_anchor(p, head, piece)); }
 
 XPU_FN Piece rotated_key(Piece key, Piece anchor) {
   UNROLLED for (int i = 0; i < 16; i++) key.at[i] -= anchor.at[i];

@@ -1,23 +1,9 @@
 /* Turns each pair of an element of x's first half and one of its second by position * frequency.
  * The last axis is HEADS heads, which share the sine and the cosine. */
 #include "loops/loop.h"
-#include "xpu/math.h"
+#include "ops/turns.h"
 
 enum { Y_FIRST, X_FIRST, X_SECOND, Y_SECOND, POSITION, FREQUENCY };
-
-typedef struct { float cosine, sine; } Turn;
-
-XPU_FN Turn turn_of(uint32_t position, uint32_t frequency) {
-  const float angle = (float)(int32_t)position * xpu_impl_float(frequency);
-  const Turn turn = {xpu_impl_cos(angle), xpu_impl_sin(angle)};
-  return turn;
-}
-
-XPU_FN void turn_pair(Turn turn, uint32_t* first, uint32_t* second) {
-  const float a = xpu_impl_float(*first), b = xpu_impl_float(*second);
-  *first = xpu_impl_bits(a * turn.cosine - b * turn.sine);
-  *second = xpu_impl_bits(b * turn.cosine + a * turn.sine);
-}
 
 #if CPU
 

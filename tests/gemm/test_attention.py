@@ -11,7 +11,7 @@ from tests.support.layouts import any_layout, seeds
 from tests.support.recording import empty, idle_device, launches_of
 from xpu.kernels.attention import matrix, plans
 from xpu.ops.attention import packed_attention
-from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
+from xpu.ops.kv_cache import cached_attention, new_cache
 from xpu.reference import attending
 from xpu.runtime import program
 from xpu.tracing import cache
@@ -104,38 +104,73 @@ def test_nothing_to_attend_to(best, batch, queries, keys):
     assert not check("attention", best, **operands(batch, 1, queries, keys, 32)).any()
 
 
-def test_a_cache_gives_the_bits_of_attention_wherever_it_is_cut(device):
-    q, k, v = operands(2, 2, 600, 600, 32).values()
-    expected = xpu.reference.attention(q, k, v, causal=True)
-    cache = new_cache(2, 2, 600, 32, device)
+class Cached:
+    """Two sequences, of which any part can go through a cache."""
 
-    @xpu.jit
-    def step(q, k, v, positions, lengths, ends):
-        return attend_to_cache(q, append_to_cache(cache, k, v, positions, lengths), ends)
-
-    ends = np.zeros(2, np.int32)
-    cuts = (4, [3, 4]), (58, [58, 0]), (530, [530, 504]), (4, [4, 4]), (4, [1, 4]), (4, [4, 1])
-    for count, lengths in cuts:
-        positions, ends = ends, ends + np.int32(lengths)
-        new = [np.full((2, 2, count, 32), np.nan, np.float32) for _ in "kv"]
-        for b, (first, end) in enumerate(zip(positions, ends, strict=True)):
-            new[0][b, :, : end - first], new[1][b, :, : end - first] = (
-                x[b, :, first:end] for x in (k, v)
-            )
-        last, wanted = (
-            np.stack([x[b, :, n - 3 : n] for b, n in enumerate(ends)]) for x in (q, expected)
+    def __init__(self, device, tokens, room, dim, shared):
+        self.q, self.k, self.v = operands(2, shared, tokens, tokens, dim).values()
+        self.cache, self.frequencies = (
+            new_cache(2, 2, room, dim, device),
+            xpu.rope_frequencies(dim, 99),
         )
-        assert_same(step(last, *new, positions, np.int32(lengths), ends), wanted)
+
+    def turned(self, x):
+        return xpu.reference.rope(x, np.arange(x.shape[2]), self.frequencies)
+
+    def step(self, starts, count):
+        positions = np.int32(starts)[:, None] + np.arange(count, dtype=np.int32)
+        new = (
+            np.take_along_axis(x, positions[:, None, :, None], 2) for x in (self.q, self.k, self.v)
+        )
+        return np.asarray(cached_attention(*new, self.cache, positions, self.frequencies)[0])
+
+    def check(self, *cuts):
+        whole = xpu.reference.attention(*map(self.turned, (self.q, self.k)), self.v, causal=True)
+        for starts, count in cuts:
+            wanted = np.stack([whole[b, :, n : n + count] for b, n in enumerate(starts)])
+            assert_same(self.step(starts, count), wanted)
+
+
+def test_a_cache_gives_the_bits_of_attention_wherever_it_is_cut(device):
+    cached = Cached(device, 600, 600, 32, 2)
+    good, cached.k = cached.k, np.full_like(cached.k, np.nan)
+    cached.step([0, 0], 70)  # What a sequence held is gone once it is written again.
+    cached.k = good
+    singles = [(starts, 1) for starts in ([0, 0], [1, 0], [2, 1])]
+    cached.check(*singles, ([3, 2], 70), ([73, 63], 1), ([74, 64], 1), ([75, 65], 511))
+    cached.check(([586, 576], 1), ([587, 511], 1), ([588, 512], 1))
+
+
+@pytest.mark.parametrize(
+    ("dim", "shared", "room"), [(64, 3, 128), (128, 9, 600), (256, 16, 130), (80, 1, 70)]
+)
+def test_single_tokens_in_each_form_of_a_task(best, monkeypatch, dim, shared, room):
+    tile = matrix.tile
+    forms = [{"few_tasks": 0, "least_tasks": 0}, {"few_tasks": 0}, {}]
+    for form in forms if room > 512 and best.backend in ("cuda", "hip") else forms[-1:]:
+        monkeypatch.setattr(matrix, "tile", lambda *a, form=form: tile(*a)._replace(**form))
+        cache.clear_all()
+        last = room - 3
+        Cached(best, room, room, dim, shared).check(
+            ([0, 0], 1), ([1, 1], last), ([last, 64], 1), ([last + 1, 65], 1)
+        )
 
 
 def test_a_full_cache_drops_what_finds_no_room(best):
-    q, k, v = operands(2, 2, 3, 70, 32).values()
-    cache = append_to_cache(
-        new_cache(2, 2, 64, 32, best), k, v, np.int32([0, 0]), np.int32([99, 70])
-    )
-    append_to_cache(cache, k, v, np.int32([64, 999]), np.int32([1, 1]))
-    expected = xpu.reference.attention(q, k[:, :, :64], v[:, :, :64], causal=True)
-    assert_same(attend_to_cache(q, cache, np.int32([70, 64])), expected)
+    cached = Cached(best, 70, 64, 32, 2)
+    q, k = map(cached.turned, (cached.q, cached.k))
+    expected = xpu.reference.attention(q, k[:, :, :64], cached.v[:, :, :64], causal=True)
+    assert_same(cached.step([0, 0], 70), expected)
+    assert_same(cached.step([69, 69], 1), expected[:, :, 69:])
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "gfx942"])
+def test_decoding_turns_appends_and_attends_in_one_launch(arch):
+    device = idle_device(arch)
+    q, k = (empty(device, (64, count, 1, 128), "float32") for count in (32, 8))
+    rest = empty(device, (64, 1), "int32"), empty(device, (64,), "float32")
+    held = new_cache(64, 8, 1536, 128, device)
+    assert len(launches_of(device, lambda: cached_attention(q, k, k, held, *rest))) == 1
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support import loops, needs
 from xpu.backends.base import DeviceInfo, Driver
 from xpu.core.view import dense_strides
 from xpu.interop import array
-from xpu.ops.kv_cache import append_to_cache, attend_to_cache, new_cache
+from xpu.ops.kv_cache import cached_attention, new_cache
 from xpu.ops.sampling import sample
 from xpu.ops.segments import segment_sum
 from xpu.runtime import dispatch, selfcheck, sources
@@ -100,7 +100,7 @@ def private_ops(device):
     segment_sum(x, bounds, bounds, device=device)
     cache, tokens = new_cache(1, 8, 1 << 14, 64, device), empty(device, (1, 8, 9, 64), "float32")
     for new in tokens, tokens[:, :, :1]:
-        attend_to_cache(new, append_to_cache(cache, new, new, bounds[:1]), bounds[:1])
+        cached_attention(new, new, new, cache, np.zeros((1, new.shape[2]), np.int32), x[0, :32])
 
 
 @functools.cache

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from xpu.models.loading import Linear
 from xpu.ops.jit import jit
-from xpu.ops.kv_cache import append_to_cache, attend_to_cache
+from xpu.ops.kv_cache import cached_attention
 from xpu.ops.maps import add, astype, multiply, silu
-from xpu.ops.rope import rope
 from xpu.ops.rows import rms_norm
 from xpu.ops.take import take
 
@@ -22,19 +21,15 @@ class Layer(NamedTuple):
 
 
 @jit
-def block(
-    x: Any, layer: Layer, cache: Any, positions: Any, ends: Any, frequencies: Any, eps: float
-) -> Any:
+def block(x: Any, layer: Layer, cache: Any, positions: Any, frequencies: Any, eps: float) -> Any:
     """`x` has a row for each of `positions`, which is (sequences, tokens)."""
     shared, dim = cache.shape[1], 2 * frequencies.shape[0]
     qkv = layer.qkv(rms_norm(x, layer.attention_norm, eps))
     qkv = qkv.reshape(*positions.shape, -1, dim).transpose(0, 2, 1, 3)
     qk, v = qkv[:, :-shared], qkv[:, -shared:]
     qk = qk if layer.head_norm is None else rms_norm(qk, layer.head_norm, eps)
-    qk = rope(qk, positions, frequencies)
-    append_to_cache(cache, qk[:, -shared:], v, positions[:, 0])
-    heard = attend_to_cache(qk[:, :-shared], cache, ends).transpose(0, 2, 1, 3)
-    x = add(x, layer.mix(heard.reshape(x.shape[0], -1)))
+    heard, _ = cached_attention(qk[:, :-shared], qk[:, -shared:], v, cache, positions, frequencies)
+    x = add(x, layer.mix(heard.transpose(0, 2, 1, 3).reshape(x.shape[0], -1)))
     h = layer.gate_and_up(rms_norm(x, layer.mlp_norm, eps)).reshape(x.shape[0], 2, -1)
     return add(x, layer.down(multiply(silu(h[:, 0]), h[:, 1])))
 
@@ -47,11 +42,11 @@ class Decoder(NamedTuple):
     frequencies: Any
     eps: float
 
-    def states(self, ids: Any, cache: Any, positions: Any, ends: Any) -> Any:
+    def states(self, ids: Any, cache: Any, positions: Any) -> Any:
         """It appends the tokens to `cache`, which is (layers, sequences, heads, bytes)."""
         x = astype(take(self.words, ids), "float32")
         for k, layer in enumerate(self.layers):
-            x = block(x, layer, cache[k], positions, ends, self.frequencies, self.eps)
+            x = block(x, layer, cache[k], positions, self.frequencies, self.eps)
         return x
 
     def logits(self, states: Any) -> Any:

@@ -26,22 +26,16 @@ def new_cache(
     return take(head, np.zeros((batch, heads), np.int32))  # type: ignore[no-any-return]
 
 
-@op(kv_cache.append_to_cache, rows=("k", "v"), name="attention")
-def append_to_cache(cache: Any, k: Any, v: Any, positions: Any, lengths: Any = None) -> Any:
-    """Write each sequence's tokens, or the first `lengths` of them, from its position on.
+@op(kv_cache.cached_attention, rows=("q", "k", "v", "positions"), name="attention")
+def cached_attention(q: Any, k: Any, v: Any, cache: Any, positions: Any, frequencies: Any) -> Any:
+    """`rope` on new float32 tokens, and the bits of a causal `attention` over all so far.
 
-    What the sequence held from there on is gone. Tokens that find no room are dropped.
+    Each sequence's `positions` count up. Its keys and values go into the cache from the first of
+    them on, and what it held from there on is gone. Those that find no room are dropped. It gives
+    the result and the cache.
     """
-    held, keys = attention_signatures.append_to_cache(cache, k, v, positions, lengths)
-    held = result(held.shape, "uint8", out=cache, in_place=("cache",))
-    lower(plans.append_to_cache, held, keys)
-    return held
-
-
-@op(kv_cache.attend_to_cache, rows=("q",), name="attention")
-def attend_to_cache(q: Any, cache: Any, lengths: Any, *, scale: float | None = None) -> Any:
-    """The bits of a causal `attention`, whose queries are the last of each sequence's tokens."""
-    q, cache, lengths, factor = attention_signatures.attend_to_cache(q, cache, lengths, scale)
-    y = result(q.shape, "float32" if q.dtype == "float64" else q.dtype, (0, 2, 1, 3))
-    lower(plans.attend_to_cache, y, q, cache, lengths, factor)
-    return y
+    step = attention_signatures.cached_attention(q, k, v, cache, positions, frequencies)
+    held = result(step.cache.shape, "uint8", out=cache, in_place=("cache",))
+    y = result(step.q.shape, "float32", (0, 2, 1, 3))
+    lower(plans.cached_attention, y, step._replace(cache=held))
+    return y, held

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpu.core import arguments, dtypes
+from xpu.core import arguments, arrays, dtypes
 from xpu.core.symbols import example
 from xpu.core.view import Shape, View, constant, host_view
 
@@ -29,6 +29,16 @@ class Packed(NamedTuple):
     offsets: View
     longest: int
     bias: View | None
+    scale: View
+
+
+class Step(NamedTuple):
+    q: View
+    k: View
+    v: View
+    cache: View
+    positions: View
+    frequencies: View
     scale: View
 
 
@@ -70,21 +80,22 @@ def _for_each_sequence(name: str, value: Any, batch: int) -> View | None:
     return view
 
 
-def _keys(k: Any, v: Any, starts: tuple[str, Any], lengths: Any) -> Keys:
+def _keys(k: Any, v: Any, starts: Any, lengths: Any) -> Keys:
     keys, values = _tokens("k", k), _tokens("v", v)
     if keys.shape != values.shape:
         raise ValueError(f"k has shape {keys.shape}, but v has {values.shape}; match them")
-    spans = (_for_each_sequence(*each, keys.shape[0]) for each in (starts, ("lengths", lengths)))
+    named = ("starts", starts), ("lengths", lengths)
+    spans = (_for_each_sequence(*each, keys.shape[0]) for each in named)
     return Keys(keys, values, *spans)
 
 
-def _queries(q: Any, name: str, batch: int, heads: int) -> View:
+def _queries(q: Any, batch: int, heads: int) -> View:
     queries = _tokens("q", q)
     if queries.shape[0] != batch:
-        raise ValueError(f"q has {queries.shape[0]} sequences, but {name} has {batch}; match them")
+        raise ValueError(f"q has {queries.shape[0]} sequences, but k has {batch}; match them")
     if queries.shape[1] and (not heads or queries.shape[1] % heads):
         raise ValueError(
-            f"q has {queries.shape[1]} heads, which is no multiple of the {heads} of {name}; "
+            f"q has {queries.shape[1]} heads, which is no multiple of the {heads} of k; "
             f"both must have the axes {_AXES}"
         )
     return queries
@@ -119,9 +130,9 @@ def attention(
     q: Any, k: Any, v: Any, causal: Any, starts: Any, lengths: Any, bias: Any, scale: Any
 ) -> tuple[View, Keys, View | None, View, str]:
     """The queries, the keys, the bias, the scale as a constant, and the result's dtype."""
-    keys = _keys(k, v, ("starts", starts), lengths)
+    keys = _keys(k, v, starts, lengths)
     batch, heads, count, dim = keys.k.shape
-    queries = _queries(q, "k", batch, heads)
+    queries = _queries(q, batch, heads)
     if queries.shape[3] != dim:
         raise ValueError(f"q has heads of {queries.shape[3]} elements, but k of {dim}; match them")
     if not isinstance(example(causal), bool | np.bool_):
@@ -149,26 +160,21 @@ def packed_attention(
     return Packed(q, k, v, offsets, longest, bias, _scale(scale, q.shape[2])), _dtype(q, k, v)
 
 
-def _cache(value: Any, dim: int | None = None) -> View:
-    cache = arguments.typed("cache", value, ("uint8",))
-    if cache.ndim != 3 or (dim and (cache.shape[2] - 4 * dim) % block_bytes(dim)):
-        raise ValueError(f"cache has shape {cache.shape}; make it with new_cache, for these heads")
-    return cache
-
-
-def append_to_cache(cache: Any, k: Any, v: Any, positions: Any, lengths: Any) -> tuple[View, Keys]:
-    keys = _keys(k, v, ("positions", positions), lengths)
-    held = _cache(cache, keys.k.shape[3])
-    if held.shape[:2] != keys.k.shape[:2]:
-        raise ValueError(
-            f"k has {keys.k.shape[:2]} sequences and heads, but cache {held.shape[:2]}; match them"
-        )
-    return held, keys
-
-
-def attend_to_cache(q: Any, cache: Any, lengths: Any, scale: Any) -> tuple[View, View, View, View]:
-    queries = _queries(q, "cache", *_cache(cache).shape[:2])
-    batch, _, _, dim = queries.shape
-    if (counts := _for_each_sequence("lengths", lengths, batch)) is None:
-        raise TypeError("lengths must be an array, not None")
-    return queries, _cache(cache, dim), counts, _scale(scale, dim)
+def cached_attention(q: Any, k: Any, v: Any, cache: Any, positions: Any, frequencies: Any) -> Step:
+    keys = _keys(k, v, None, None)
+    batch, heads, tokens, dim = keys.k.shape
+    queries = _queries(q, batch, heads)
+    for name, view, dtype, shape in (
+        ("q", q, "float32", (batch, queries.shape[1], tokens, dim)),
+        ("k", k, "float32", keys.k.shape),
+        ("v", v, "float32", keys.k.shape),
+        ("positions", positions, "int32", (batch, tokens)),
+        ("frequencies", frequencies, "float32", (dim // 2,)),
+    ):
+        if (given := arguments.typed(name, view, (dtype,)).shape) != shape:
+            raise ValueError(f"{name} has shape {given}; for k's {keys.k.shape}, give it {shape}")
+    held = arguments.typed("cache", cache, ("uint8",))
+    if held.shape[:-1] != (batch, heads) or (held.shape[2] - 4 * dim) % block_bytes(dim):
+        raise ValueError(f"cache has shape {held.shape}; make it with new_cache, for these heads")
+    turns = arrays.read("positions", positions), arrays.read("frequencies", frequencies)
+    return Step(queries, keys.k, keys.v, held, *turns, _scale(None, dim))

@@ -7,8 +7,9 @@ import numpy as np
 from xpu.core.arguments import on_host
 from xpu.core.dtypes import Values
 from xpu.reference import attention_signatures
-from xpu.reference.attending import Tokens, attend, spans, tokens_of
-from xpu.reference.floats import float32, rounded
+from xpu.reference.attending import Tokens, attend, tokens_of
+from xpu.reference.floats import rounded
+from xpu.reference.rotary import rope
 
 
 def _parts(cache: Values, dim: int) -> tuple[Values, Values]:
@@ -18,27 +19,22 @@ def _parts(cache: Values, dim: int) -> tuple[Values, Values]:
     return cache[:, :, None, : 4 * dim].view(np.float32), cache[:, :, 4 * dim :].view(record)
 
 
-def append_to_cache(cache: Any, k: Any, v: Any, positions: Any, lengths: Any = None) -> Values:
-    held, keys = attention_signatures.append_to_cache(cache, k, v, positions, lengths)
-    k, v, filled = on_host("k", keys.k), on_host("v", keys.v), on_host("cache", held).copy()
+def cached_attention(
+    q: Any, k: Any, v: Any, cache: Any, positions: Any, frequencies: Any
+) -> tuple[Values, Values]:
+    step = attention_signatures.cached_attention(q, k, v, cache, positions, frequencies)
+    q, k = (rope(x, positions, frequencies) for x in (q, k))
+    v, filled, y = on_host("v", step.v), on_host("cache", step.cache).copy(), np.zeros_like(q)
     anchors, records = _parts(filled, k.shape[3])
-    for b, (position, length) in enumerate(spans(keys, records.shape[2])):
-        if length := min(length, k.shape[2]):
-            if position == 0:
-                anchors[b] = float32(k[b, :, :1])
-            tokens = tokens_of(k[b, :, :length], v[b, :, :length], anchors[b])
-            for name, part in tokens._asdict().items():
-                records[name][b, :, position : position + length] = part
-    return filled
-
-
-def attend_to_cache(q: Any, cache: Any, lengths: Any, *, scale: Any = None) -> Values:
-    queries, held, counts, factor = attention_signatures.attend_to_cache(q, cache, lengths, scale)
-    q, y = on_host("q", queries), np.zeros(queries.shape, np.float32)
-    records, behind = _parts(on_host("cache", held), q.shape[3])[1], np.arange(q.shape[2])[::-1]
-    for b, length in enumerate(
-        on_host("lengths", counts).clip(0, records.shape[2]) if y.size else ()
-    ):
+    room, count = records.shape[2], k.shape[2]
+    for b, start in enumerate(on_host("positions", step.positions)[:, 0] if y.size else ()):
+        end = min((first := min(max(int(start), 0), room)) + count, room)
+        if first == 0:
+            anchors[b] = k[b, :, :1]
+        if first < end:
+            new = tokens_of(k[b, :, : end - first], v[b, :, : end - first], anchors[b])
+            for name, part in new._asdict().items():
+                records[name][b, :, first:end] = part
         tokens = Tokens(*(records[name][b] for name in Tokens._fields))
-        y[b] = attend(q[b], tokens, length - behind, None, factor.numpy())
-    return rounded(y, "float32" if queries.dtype == "float64" else queries.dtype)
+        y[b] = attend(q[b], tokens, end - np.arange(count)[::-1], None, step.scale.numpy())
+    return rounded(y, "float32"), filled

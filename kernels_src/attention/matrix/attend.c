@@ -15,17 +15,23 @@
 
 enum { BAND_ROWS = HOPPER ? 64 : 16 }; /* whose waves multiply together */
 
+XPU_FN void store_query(Lines queries, float* scales, const Attention* p, Piece given, uint32_t row) {
+  const Piece query = rotated(given);
+  const uint32_t peak = peak_in_team(query);
+  if (row >= TILE_ROWS) return;
+  Lines line = queries + row;
+  if (has_piece()) line[team_member() * QUERY_PITCH] = codes_of(query, inverse_scale_of(peak));
+  if (PIECES + team_member() < QUERY_PIECES) line[(PIECES + team_member()) * QUERY_PITCH] = {};
+  if (!team_member()) scales[row] = query_scale_of(p->params, peak);
+}
+
+#if DECODES
+#include "attention/matrix/decode.h"
+#endif
+
 XPU_FN void quantize_queries(Lines queries, float* scales, const Attention* p, const Task* task) {
-  _Pragma("unroll 4") for (uint32_t first = 0; first < TILE_ROWS; first += TOKENS_AT_ONCE) {
-    const uint32_t row = first + xpu_local_id(0) % GROUP / TEAM;
-    const Piece query = rotated(load_piece(TYPE1, row_address(p, Q, task->head, task->row + row), own_piece()));
-    const uint32_t peak = peak_in_team(query);
-    if (row >= TILE_ROWS) break;
-    Lines line = queries + row;
-    if (has_piece()) line[team_member() * QUERY_PITCH] = codes_of(query, inverse_scale_of(peak));
-    if (PIECES + team_member() < QUERY_PIECES) line[(PIECES + team_member()) * QUERY_PITCH] = {};
-    if (!team_member()) scales[row] = query_scale_of(p->params, peak);
-  }
+  _Pragma("unroll 4") for (uint32_t round = 0; round * TOKENS_AT_ONCE < TILE_ROWS; round++)
+    store_query(queries, scales, p, load_piece(TYPE1, row_address(p, Q, task->head, task->row + own_token(round)), own_piece()), own_token(round));
 }
 
 #define EACH_FOUR EACH_PIECE UNROLLED for (int e = 0; e < HELD_N; e += 4) /* of a row's values */
@@ -104,8 +110,8 @@ XPU_FN void prefetch_next(const Attention* p, const Task* task) {
   }
 }
 
-XPU_FN void attend(const Attention* p, const Task& task, const Stages* stages, Lines queries, float* query_scales) {
-  quantize_queries(queries, query_scales, p, &task);
+template <class OnArrival>
+XPU_FN void attend(const Attention* p, const Task& task, const Stages* stages, Lines queries, float* query_scales, OnArrival on_arrival) {
   publish_stores();
   if (RESIDENT) prefetch_next(p, &task);
 
@@ -129,6 +135,7 @@ XPU_FN void attend(const Attention* p, const Task& task, const Stages* stages, L
     }
     ROLLED do {
       const Lines lines = fetch(stages, &task, block);
+      on_arrival(lines, block);
       if (BAND_ROWS < TILE_ROWS && block * BLOCK >= seen_by_any) continue;
       Scores found;
       find_scores(&found, &wave, lines);
@@ -163,12 +170,23 @@ KERNEL(const Params params) {
   const Attention p = ATTENTION;
   wait_for_previous_grid();
   Task task = task_at(&p, params.first + xpu_group_id(0));
+#if DECODES
+  const Newest newest = load_newest(&p, task.head);
+#endif
   if ((SPLIT || PACKED) && task.first >= task.end) return;
   XPU_SHARED Arrivals arrivals;
   const Stages stages = open_stages(room, &arrivals, &p, &task);
+  const Lines queries = room + STAGES * STAGE;
+#if DECODES
+  XPU_SHARED Prepared prepared;
+  prepare(&prepared, queries, query_scales, newest, &p, &task);
+  attend(&p, task, &stages, queries, query_scales, [&](Lines stage, uint32_t block) { append(&prepared, stage, &p, task.head, block); });
+#else
   ROLLED for (;; xpu_barrier()) {
-    attend(&p, task, &stages, room + STAGES * STAGE, query_scales);
+    quantize_queries(queries, query_scales, &p, &task);
+    attend(&p, task, &stages, queries, query_scales, [](Lines, uint32_t) {});
     if (!RESIDENT || (task.row += TILE_ROWS) >= rows_in(&params, task.head)) return;
     task.end = blocks_seen(&params, task.head, task.row);
   }
+#endif
 }

@@ -15,7 +15,7 @@ ALIGNMENT = 16
 MERGE_GROUP = 128
 
 _BAND = 16  # heads
-_FEW_TOKENS = 4  # that are appended one by one
+_FEW_RUNS = 4  # Up to here, one long sequence among short ones holds up little.
 _REGISTERS = 1 << 16  # of one of NVIDIA's multiprocessors
 
 
@@ -52,7 +52,11 @@ def tile(builder: Builder, problem: Attention) -> Tile:
     ):
         return Tile(64 if problem.keys <= 128 else 128, True, units, takes_head=True)
     rows = max(next_power_of_two(min(problem.rows, 64)), 16)
-    return Tile(rows, True, 8 * units, few_tasks=units) if rows < 64 else Tile(rows, True, units)
+    if rows == 64:
+        return Tile(rows, True, units)
+    least_tasks = (3 if problem.runs <= _FEW_RUNS else 8) * units
+    can_decode = problem.queries == 1 and rows == 16 and problem.dim in (32, 64, 128, 256)
+    return Tile(rows, True, least_tasks, few_tasks=units, can_decode=can_decode)
 
 
 def waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
@@ -72,10 +76,6 @@ def waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
 
 
 def pack(builder: Builder, problem: Attention, blocks: int) -> None:
-    if problem.views.anchor and problem.keys <= _FEW_TOKENS:
-        tokens, defines = problem.batches * problem.heads * problem.keys, {"TILE": _kind(builder)}
-        launch(builder, "matrix/append.c", problem, defines, cdiv(tokens, 4), 64, parts=1)
-        return
     group = 128 if problem.dim <= 64 else 256
     pack_blocks(builder, "matrix/pack.c", problem, {"TILE": _kind(builder)}, group, blocks)
 
@@ -98,6 +98,7 @@ def attend(builder: Builder, problem: Attention, tile: Tile, tasks: int) -> None
         "LONG": int(is_long),
         "BULK": int(builder.variant.family is Family.HOPPER),
         "STREAMS": int(rows < 64),
+        "DECODES": int(problem.views.frequencies is not None),
     }
     # Only CUDA has more shared memory than a kernel can declare.
     shared = _shared_bytes(problem, rows, each.stages) if kind == "MMA" else 0

@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager
 from xpu.core.integers import cdiv
 from xpu.core.iteration import cuts
 from xpu.core.view import View
+from xpu.kernels import maps
 from xpu.kernels.attention import cpu, matrix, portable
 from xpu.kernels.attention.problem import Attention, Operands, Planner, launch
 from xpu.kernels.loops.elementwise import copy, fill_with_zeros
 from xpu.kernels.placement import is_reachable, staged
 from xpu.reference.attending import RUN
-from xpu.reference.attention_signatures import BLOCK, Keys, Packed, block_bytes
+from xpu.reference.attention_signatures import BLOCK, Keys, Packed, Step, block_bytes
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
 
@@ -57,22 +58,31 @@ def packed_attention(builder: Builder, out: View, packed: Packed) -> None:
             _attend(builder, piece)
 
 
-def append_to_cache(builder: Builder, cache: View, keys: Keys) -> None:
-    if keys.k.size:
-        dim, views = keys.k.shape[3], _operands(keys)
-        with _placed(builder, _with_cache(builder, Attention(views, dim), cache)) as problem:
-            _planner(builder).pack(builder, problem, cdiv(problem.keys + BLOCK - 1, BLOCK))
-
-
-def attend_to_cache(
-    builder: Builder, out: View, q: View, cache: View, lengths: View, scale: View
-) -> None:
+def cached_attention(builder: Builder, out: View, step: Step) -> None:
+    """For decoding, one launch does it all where it can."""
+    if not out.size:
+        return
+    q, k, v, cache, positions, frequencies, scale = step
     assert scale.constant is not None
-    if out.size:
-        views = Operands(out, q, lengths=_by_sequence(lengths, cache.shape[1]))
-        problem = _with_cache(builder, Attention(views, q.shape[3], scale.constant, True), cache)
-        with _placed(builder, problem) as problem:
-            _attend(builder, problem)
+    views = Operands(out, q, starts=_by_sequence(positions, k.shape[1]))
+    problem = _with_cache(builder, Attention(views, q.shape[3], scale.constant, True), cache)
+    planner = _planner(builder)
+    if planner.tile(builder, problem).can_decode and frequencies.is_contiguous:
+        problem = problem.given(k=k, v=v, frequencies=frequencies)
+    else:
+        keys = problem.given(out=None, q=None, k=_turned(builder, k, step), v=v)
+        with _placed(builder, keys) as keys:
+            planner.pack(builder, keys, cdiv(keys.keys + BLOCK - 1, BLOCK))
+        problem = problem.given(q=_turned(builder, q, step))
+    with _placed(builder, problem) as problem:
+        _attend(builder, problem)
+
+
+def _turned(builder: Builder, x: View, step: Step) -> View:
+    y, half = builder.temporary(x.shape, x.dtype, x.axis_order()), (*x.shape[:3], x.shape[3] // 2)
+    positions = step.positions.with_axis(1).with_axis(3)
+    maps.rope(builder, y, x, positions.broadcast_to(half), step.frequencies.broadcast_to(half))
+    return y
 
 
 def _planner(builder: Builder) -> Planner:

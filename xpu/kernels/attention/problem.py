@@ -53,6 +53,7 @@ class Operands(NamedTuple):
     bias: View | None = None
     partials: View | None = None
     room: View | None = None
+    frequencies: View | None = None  # Given to a kernel that also does rope, and appends.
 
 
 class Attention(NamedTuple):
@@ -64,8 +65,12 @@ class Attention(NamedTuple):
     split: int = 0  # blocks that a task takes, if not all
 
     @property
+    def _reads_k(self) -> bool:
+        return bool(self.views.k and not self.views.frequencies)
+
+    @property
     def _keys(self) -> View:
-        view = self.views.k or self.views.blocks
+        view = self.views.k if self._reads_k else self.views.blocks
         assert view is not None
         return view
 
@@ -81,7 +86,7 @@ class Attention(NamedTuple):
     @property
     def keys(self) -> int:
         """In k, or else all that the cache has room for."""
-        return self.longest or self._keys.shape[2] * (1 if self.views.k else BLOCK)
+        return self.longest or self._keys.shape[2] * (1 if self._reads_k else BLOCK)
 
     @property
     def shared(self) -> int:
@@ -116,6 +121,7 @@ class Tile(NamedTuple):
     least_tasks: int  # that keep the device busy
     takes_head: bool = False  # whether a task goes through all of a head's tiles, and so fuses
     few_tasks: int = 0  # If a task for each run makes no more, each takes one block.
+    can_decode: bool = False  # whether a task can do a single token's rope, and append it
 
 
 class Planner(Protocol):
@@ -170,7 +176,8 @@ def launch(
         parts,
         *tasks,
     )
-    names = ("out", "partials", "room") if views.q else ("blocks", "anchor")
+    names = ["out", "partials", "room"] if views.q else []
+    names += ["blocks", "anchor"] if views.frequencies or not views.q else []
     kernel = KernelSpec(
         f"attention/{file}", defines, len(views), Params, block, shared, dependent=True
     )

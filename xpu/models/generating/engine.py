@@ -45,9 +45,6 @@ class Request:
     def is_done(self) -> bool:
         return len(self.tokens) >= self.most
 
-    def next_rule(self) -> Rule:
-        return self.rule._replace(position=self.length)
-
 
 class Slots(NamedTuple):
     """A place for each running sequence. The arrays stay, so a step finds nothing moved."""
@@ -76,9 +73,7 @@ class Engine:
 
         def step(cache: Any, rows: Any, picks: Any) -> None:
             rows, cache = copy(rows), cache[:, : rows.shape[0]]  # Else each op uploads its part.
-            rules = rows[:, 2:]
-            ends = rules[:, Rule._fields.index("position")]
-            copy(pick(decoder.states(rows[:, 0], cache, rows[:, 1:2], ends), rules), out=picks)
+            copy(pick(decoder.states(rows[:, 0], cache, rows[:, 1:2]), rows[:, 2:]), out=picks)
 
         self._pick, self._step = jit(pick), jit(step)
 
@@ -115,16 +110,17 @@ class Engine:
 
     def _start(self, request: Request, cache: Any) -> Request:
         (states,) = deque(self._read(request.prompt, cache), 1)
-        picks = self._pick(states[-1:], self._uploaded([request.next_rule()]))
+        rule = request.rule._replace(position=request.length)
+        picks = self._pick(states[-1:], self._uploaded([rule]))
         return _extended(request, np.asarray(picks)[0])
 
     def _decode(self, running: dict[int, Request], slots: Slots) -> NDArray[np.int32]:
         """A free place reads the token 0 as its first, and nobody takes the result."""
-        rows = [(0, 0, *Rule(0, 0, 1, 0, 0, 0))] * next_power_of_two(max(running) + 1)
-        for slot, request in running.items():
-            rows[slot] = request.tokens[-1], request.length - 1, *request.next_rule()
-        words, picks = slots.rows[: len(rows)], slots.picks[: len(rows)]
-        words[:] = rows
+        count = next_power_of_two(max(running) + 1)
+        words, picks = slots.rows[:count], slots.picks[:count]
+        words.fill(0)
+        words[[*running]] = [(r.tokens[-1], r.length - 1, *r.rule) for r in running.values()]
+        words[:, 2 + Rule._fields.index("position")] = words[:, 1] + 1
         self._step(slots.cache, words.view(np.int32), picks)
         return picks
 
@@ -132,11 +128,11 @@ class Engine:
         """The states of each chunk. Zeros fill the last one up, and later tokens replace them."""
         for first in range(0, len(ids), self.chunk):
             chunk = ids[first : first + self.chunk]
-            end = first + (count := size_class(len(chunk)))
-            filled = [*chunk, *[0] * (count - len(chunk)), *range(first, end), end]
-            there = self._uploaded(filled)
-            positions, ends = there[None, count:-1], there[-1:]
-            yield self._decoder.states(there[:count], cache, positions, ends)[: len(chunk)]
+            count = size_class(len(chunk))
+            there = self._uploaded(
+                [*chunk, *[0] * (count - len(chunk)), *range(first, first + count)]
+            )
+            yield self._decoder.states(there[:count], cache, there[None, count:])[: len(chunk)]
 
     def _uploaded(self, words: Any) -> Any:
         return asarray(np.array(words, np.uint32).view(np.int32), device=self._device)
