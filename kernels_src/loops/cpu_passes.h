@@ -85,11 +85,9 @@ XPU_FN float round_max(Row* row, const float* v) {
   for (; j + 64 <= count; j += 64)
     UNROLLED for (int i = 0; i < 4; i++) larger(most[i], vector_at(v + j + 16 * i));
   for (; j < count; j += 16) larger(most[0], padded(vector_at(v + j), count - j, lowest));
-  UNROLLED for (int i = 1; i < 4; i++) larger(most[0], most[i]);
-  UNROLLED for (int step = 0; step < 4; step++) {
-    const Floats all = most[0];
-    larger(most[0] = evens(all, all), odds(all, all));
-  }
+  larger(most[0], most[1]), larger(most[2], most[3]), larger(most[0], most[2]);
+  larger(most[0], exchanged<8>(most[0])), larger(most[0], exchanged<4>(most[0]));
+  larger(most[0], exchanged<2>(most[0])), larger(most[0], exchanged<1>(most[0]));
   return most[0][0];
 }
 

@@ -13,8 +13,7 @@ XPU_FN void scale_by_signs(const Row* row, float* v) {
 }
 
 template <int d> XPU_FN Floats butterflies(Floats x) {
-  const Floats other = __builtin_shufflevector(x, x, d, 1 ^ d, 2 ^ d, 3 ^ d, 4 ^ d, 5 ^ d, 6 ^ d, 7 ^ d, 8 ^ d,
-                                               9 ^ d, 10 ^ d, 11 ^ d, 12 ^ d, 13 ^ d, 14 ^ d, 15 ^ d);
+  const Floats other = exchanged<d>(x);
 #ifdef XPU_IMPL_SLOW_FMA
   return negated_if(LANE_NUMBERS / d, x) + other;
 #else
