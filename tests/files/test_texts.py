@@ -1,5 +1,7 @@
 """Reading texts as people save them."""
 
+from pathlib import Path
+
 import pytest
 
 from xpu.files import texts
@@ -58,3 +60,9 @@ def test_a_folder_gives_its_visible_files(tmp_path):
     (tmp_path / "broken.md").symlink_to("nowhere")
     found = [path.relative_to(tmp_path).as_posix() for path in texts.files_below(tmp_path)]
     assert found == ["a.MD", "b.txt", "e.png", "c/d.md"]
+
+
+def test_a_source_with_no_end_is_refused_at_the_limit(monkeypatch):
+    monkeypatch.setattr(texts, "MOST_BYTES", 3 << 20)
+    with pytest.raises(ValueError, match="/dev/zero has more than the limit of 3145728 bytes"):
+        texts.read(Path("/dev/zero"))

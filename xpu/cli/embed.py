@@ -31,7 +31,7 @@ def embed(
     from xpu.models import Embedder, limits
     from xpu.models.model import text
 
-    limits.require(str(source), source.stat().st_size, limits.SOURCE, "split it")
+    limits.require(str(source), source.stat().st_size, texts.MOST_BYTES, "split it")
     found = [text(f"line {line} of {source}", each) for line, each, _ in texts.read(source)]
     if not found:
         raise ValueError(f"{source} has no text; put one on each line")

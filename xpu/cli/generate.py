@@ -38,7 +38,7 @@ def generate(
     from xpu.models import Generator
 
     if prompt is None:
-        prompt = "\n".join(texts.lines_in(sys.stdin.buffer.read(), "the standard input"))
+        prompt = "\n".join(texts.lines_in(sys.stdin.buffer, "the standard input"))
     if not prompt.strip():
         raise ValueError("PROMPT is empty; pass it as an argument, or on the standard input")
     if temperature == 0 and (top_k, top_p, seed) != (None, None, 0):

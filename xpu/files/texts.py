@@ -6,9 +6,10 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 DOCUMENTS = (".txt", ".text", ".md", ".markdown")
+MOST_BYTES = 1 << 30  # of all the texts that one command reads
 
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _LINE_END = re.compile(r"\r?\r?\n|\r")  # str.splitlines would also cut at U+2028 and the like.
@@ -39,11 +40,17 @@ def read(path: Path) -> list[Record]:
 
 
 def lines(path: Path) -> list[str]:
-    return lines_in(path.read_bytes(), path)
+    with path.open("rb") as file:
+        return lines_in(file, path)
 
 
-def lines_in(data: bytes, path: object) -> list[str]:
+def lines_in(file: BinaryIO, path: object) -> list[str]:
     """Without what editors differ in: byte order marks, line ends, and white space at the ends."""
+    data = bytearray()
+    while piece := file.read(1 << 20):  # A pipe does not tell its size beforehand.
+        data += piece
+        if len(data) > MOST_BYTES:
+            raise ValueError(f"{path} has more than the limit of {MOST_BYTES} bytes; split it")
     try:
         # JSON's rule for telling UTF-8, UTF-16 and UTF-32 apart guesses at no legacy encoding.
         text = data.decode(json.detect_encoding(data))

@@ -7,7 +7,6 @@ from xpu.reference.sampling import MAX_VOCABULARY
 SETTINGS = 16 << 20  # a JSON file, or the header of a safetensors file
 TOKENIZER = 64 << 20
 TEMPLATE = 256 << 10
-SOURCE = 1 << 30  # all the texts that one command reads
 
 MODULES = 16
 ENCODER_POSITIONS = 1 << 15
