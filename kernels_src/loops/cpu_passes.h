@@ -15,7 +15,7 @@ XPU_FN int64_t used_of(const Row* row) { return (count_of(0, row) + BLOCK - 1) &
 /* Passes over the array leave the memory idle. So they fetch this row's result, and the next row. */
 XPU_FN void prefetch_ahead(int k, const Row* row, int64_t first, int count) {
   const Bytes start = row->place.address[k] + k * row->layout->axes[0].stride[k];
-  if (HELD && mode_of(k) == ADJACENT) prefetch_elements(k, start, first, count);
+  if (mode_of(k) == ADJACENT) prefetch_elements(k, start, (int64_t)row->round * SPAN + first, count);
 }
 #define EACH_SLOWLY(j)                                                                \
   for (int64_t first = 0; first < used_of(row); first += BLOCK)                       \
@@ -46,6 +46,12 @@ XPU_FN void read_row(int k, const Row* row, float* v) {
   if (whole == used_of(row)) return;
   VECTORISED for (int64_t j = whole; j < count; j++) v[j] = value_of(k, &x, j);
   clear_from(count, row, v);
+}
+
+XPU_FN const float* round_of(int k, const Row* row, float* v) {
+  if (!HELD && type_of(k) == FLOAT32 && mode_of(k) == ADJACENT && count_of(k, row) == SPAN) return (const float*)fetch(k, row).start;
+  if (!HELD) read_row(k, row, v);
+  return v;
 }
 
 /* Meanwhile the next row of operand 1 comes into the cache, so that reading and writing overlap. */

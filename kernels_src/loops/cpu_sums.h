@@ -1,5 +1,6 @@
-/* The order of xpu/reference/sums.py on a CPU's vectors. Arrays are aligned, in whole vectors. */
+/* The order of xpu/reference/sums.py on a CPU's vectors. Arrays are whole vectors, and those that it writes are aligned. */
 typedef float Floats __attribute__((ext_vector_type(16)));
+typedef Floats LooseFloats __attribute__((aligned(4)));
 typedef int32_t Integers __attribute__((ext_vector_type(16)));
 #define LANE_NUMBERS ((Integers){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
 
@@ -25,7 +26,7 @@ XPU_FN Floats quad_sums(Floats a, Floats b, Floats c, Floats d) {
 
 /* A vector with `fill` from lane `count` on. */
 XPU_FN Floats padded(Floats x, int64_t count, float fill) { return LANE_NUMBERS < (int32_t)count ? x : (Floats)fill; }
-XPU_FN Floats vector_at(const float* v) { return *(const Floats*)v; }
+XPU_FN Floats vector_at(const float* v) { return *(const LooseFloats*)v; }
 
 /* Two levels of the tree. -0.0 fills it, which changes no sum. */
 template <class Term> XPU_FN void sum_in_fours(const float* v, int64_t count, Term term, float* sums) {

@@ -58,6 +58,11 @@ XPU_FN void read_row(int k, const Row* row, float* v) {
   EACH(j) v[j] = value_of(k, &x, j);
 }
 
+XPU_FN const float* round_of(int k, const Row* row, float* v) {
+  if (!HELD) read_row(k, row, v);
+  return v;
+}
+
 XPU_FN Chunk chunk_of(int k, const float* v, int i) {
   uint32_t values[WIDTH];
   UNROLLED for (int j = 0; j < WIDTH; j++) values[j] = xpu_impl_bits(v[i * WIDTH + j]);

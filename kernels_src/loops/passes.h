@@ -9,6 +9,7 @@
  *   EACH(j)                       runs over the array
  *   EACH_SLOWLY(j)                the same, for the loop that takes longest
  *   read_row(k, row, v)           fills it from operand k, with zeros past the end of the row
+ *   round_of(k, row, v)           its floats, to read: v, filled again unless HELD, or the operand itself
  *   WRITE_ROW(k, j, value)        stores an expression of j. It may use v for that.
  *   ROW_ARRAY(name)               declares another array
  *   fetch(k, row), value_of(k, &fetched, j), EACH_INSIDE(j)    for an input that needs no array

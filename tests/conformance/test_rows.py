@@ -50,6 +50,13 @@ def test_masking_the_end_of_a_row_changes_no_bit(best):
     assert_same(xpu.softmax(masked, device=best)[:, :1000], xpu.reference.softmax(x))
 
 
+@pytest.mark.parametrize("length", [4097, 6144])
+def test_log_softmax_of_long_rows_in_place_and_off_a_vector(best, length):
+    x = moderate((3, length + 1), 1)
+    there = xpu.asarray(x.copy(), device=best)[:, 1:]
+    assert_same(xpu.log_softmax(there, out=there), xpu.reference.log_softmax(x[:, 1:]))
+
+
 def test_a_row_too_long_to_hold_is_normed_in_place(best):
     x = moderate((2, 270_000), 1)
     there = xpu.asarray(x.copy(), device=best)

@@ -32,7 +32,8 @@ class Gate(NamedTuple):
 
 
 def softmax(builder: Builder, y: View, x: View, logarithm: bool) -> None:
-    row_passes(builder, Body("softmax.c", {"LOGARITHM": int(logarithm)}, dependent=True), [y, x])
+    body = Body("softmax.c", {"LOGARITHM": int(logarithm)}, dependent=True, rereads=logarithm)
+    row_passes(builder, body, [y, x])
 
 
 def normalize(builder: Builder, x: View, norm: Norm) -> None:

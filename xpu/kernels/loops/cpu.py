@@ -12,6 +12,7 @@ _SMALLEST_TASK = 1 << 16  # elements; less is not worth waking a core for
 STREAMED = 1 << 23  # elements, from which a result is written past the caches
 _CACHE_LINE = 64
 _SPAN = 1 << 18  # floats of a row on the stack
+_SHORT_SPAN = 1 << 11  # which leaves the caches to a long row that is read where it lies
 _PACK = 16  # elements in a scan's vector
 
 
@@ -83,7 +84,9 @@ def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
     modes = [*map(mode_along, operands)]
     length = int(max(view.shape[-1] for view in operands))
     block = 64 if length > 48 or "PADDED" in body.defines else 16
-    body = body.given(SPAN=_SPAN, BLOCK=block, LEVELS=(cdiv(length, _SPAN) - 1).bit_length())
+    is_plain = operands[1].dtype == "float32" and modes[1] == Mode.ADJACENT
+    span = _SHORT_SPAN if body.rereads and is_plain and length > 2 * _SHORT_SPAN else _SPAN
+    body = body.given(SPAN=span, BLOCK=block, LEVELS=(cdiv(length, span) - 1).bit_length())
     _launch(builder, body._replace(heavy=True), Loop.ROWS, operands, modes)
 
 

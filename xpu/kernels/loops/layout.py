@@ -68,6 +68,7 @@ class Body(NamedTuple):
     table: Table | None = None
     dependent: bool = False
     heavy: bool = False  # whether an element takes some twenty steps
+    rereads: bool = False  # whether its passes over a row need nothing of each other but sums
 
     def given(self, **defines: int | str) -> "Body":
         return self._replace(defines={**self.defines, **defines})
