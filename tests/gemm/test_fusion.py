@@ -82,9 +82,9 @@ def test_a_gate_is_taken_while_its_rows_are_quantized(best):
     assert launches(joined_gate, h, weight()) == (2, 4)
 
 
-@pytest.mark.parametrize("layer", [llama_mlp, bert_mlp])
-def test_whole_layers(best, layer):
-    assert_bits_stay(layer, best, groups((25, SIDE), "float32", 4), weight(), GAIN)
+@pytest.mark.parametrize(("layer", "dtype"), [(llama_mlp, "float32"), (bert_mlp, "float16")])
+def test_whole_layers(best, layer, dtype):
+    assert_bits_stay(layer, best, groups((25, SIDE), dtype, 4), weight(), GAIN)
 
 
 @pytest.mark.parametrize(
@@ -173,6 +173,13 @@ def gates(x, w, b):
     return shown, *(xpu.linear(each, w) for each in products)
 
 
+def activations(x, w, b):
+    shown, lone, overtaken = xpu.tanh(x), xpu.gelu(x[::-1]), xpu.silu(x)
+    products = [xpu.linear(each, w) for each in (shown, lone, xpu.silu(xpu.gelu(x)))]
+    xpu.silu(x, out=x)
+    return shown, *products, xpu.linear(overtaken, w)
+
+
 def gated_rows_change(x, w, b):
     first, second = xpu.silu(x), xpu.multiply(xpu.silu(xpu.add(x, x)), x)
     xpu.silu(x, out=x)
@@ -192,6 +199,7 @@ def gated_rows_change(x, w, b):
         (bias_changes_before_the_add, 0),
         (result_replaces_the_bias, 0),
         (gates, 2),
+        (activations, 2),
         (gated_rows_change, 0),
     ],
 )

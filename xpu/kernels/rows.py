@@ -25,10 +25,10 @@ class Norm(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """`activation(x) * other`, where all have one shape and dtype."""
+    """`activation(x)`, times any `other`. All have one shape and dtype."""
 
     activation: str
-    other: View
+    other: View = UNUSED
 
 
 def softmax(builder: Builder, y: View, x: View, logarithm: bool) -> None:

@@ -1,7 +1,8 @@
 """Neighbours of a linear in a trace, joined with it where the bits stay.
 
-Before the product, its rows are quantized once for all the linears that take them, and by the norm
-or the gate that makes them. After it, an activation and an add or a multiply go into its epilogue.
+Before the product, its rows are quantized once for all the linears that take them, and by the norm,
+activation or gate that makes them. After it, any other activation and an add or a multiply go into
+its epilogue.
 """
 
 from __future__ import annotations
@@ -66,6 +67,8 @@ def lower(builder: Builder, nodes: Sequence[Node], temporaries: Collection[Buffe
     steps = _Steps(nodes, temporaries)
     products = [k for k, node in enumerate(nodes) if node.planner is linear.linear]
     steps.share_codes(builder, products)
+    for k in products:
+        steps.add_activation(k)
     for k in products:
         steps.add_tail(k)
     for k in products:
@@ -156,6 +159,15 @@ class _Steps:
             product = _Step("linear", linear.linear, operands, reads, follower.writes, [], codes)
             self.all[k := at] = product
 
+    def add_activation(self, k: int) -> None:
+        """Codes that are made here take it on. In an epilogue it holds up the matrix units."""
+        for codes in self.all[k].first:
+            if (at := self._sole_writer(codes.x, k, maps.unary, ACTIVATIONS)) is None:
+                continue
+            _, x, activation = self.all[at].operands
+            if _are_alike(x, codes.x) and self._stay([x], at, k):
+                codes.x, codes.gate, self.all[at].planner = x, rows.Gate(activation), None
+
     def add_gate(self, k: int) -> None:
         """Codes that are made here take on `activation(a) * b`, unless an epilogue has."""
         for codes in self.all[k].first:
@@ -166,8 +178,8 @@ class _Steps:
                 if (at := self._sole_writer(activated, last, maps.unary, ACTIVATIONS)) is None:
                     continue
                 _, x, activation = self.all[at].operands
-                kinds = {(v.shape, v.dtype, v.constant) for v in (x, activated, other, codes.x)}
-                if len(kinds) == 1 and self._stay([x], at, k) and self._stay([other], last, k):
+                stay = self._stay([x], at, k) and self._stay([other], last, k)
+                if stay and _are_alike(x, activated, other, codes.x):
                     codes.x, codes.gate = x, rows.Gate(activation, other)
                     self.all[at].planner = self.all[last].planner = None
                     break
@@ -201,6 +213,10 @@ def _with_op(tail: Tail, y: View, step: _Step) -> Tail | None:
     if function in OPERATORS and others[0].constant is None:
         return tail._replace(operator=function, other=others[0].broadcast_to(y.shape))
     return None
+
+
+def _are_alike(*views: View) -> bool:
+    return len({(view.shape, view.dtype, view.constant) for view in views}) == 1
 
 
 def _elements(view: View) -> tuple[Any, ...]:
