@@ -43,7 +43,13 @@ def choose(builder: Builder, rows: Rows) -> Team:
     clusters = _LARGEST_CLUSTER if "cluster" in builder.device.features else 1
     if 2 * _WARP < count <= 2 * 256 * clusters and rows.number <= _FEW_ROWS:
         size = min(next_power_of_two(cdiv(count, 2)), 256, largest)
-        if (cluster := cdiv(count, 2 * size)) <= clusters:
+        cluster, chunks = cdiv(count, 2 * size), 2 if count <= 1024 else 4
+        if cluster <= clusters:
+            # A cluster pays only while most multiprocessors would be idle. One group in its place
+            # has up to 1024 threads, with half the usual registers.
+            fits = cluster > 1 and 2 * chunks <= most
+            if fits and 2 * rows.number * cluster > builder.info.units:
+                return Team(round_up(cdiv(count, chunks), _WARP), chunks, band)
             return Team(size, 2, band, cluster)
 
     teams = [_fitted(count, chunks, smallest, band) for chunks in range(1, most + 1)]
