@@ -68,13 +68,13 @@ def test_each_tile_of_four_bits_and_its_tail(torch, n):
         assert torch.equal(xpu.jit(layer)(x, weight, residual), layer(x, plain, residual))
 
 
-@pytest.mark.parametrize("k", [100, 2112])
-@pytest.mark.parametrize("m", [1, 64, 2500])
-def test_a_large_weight_in_eight_bits(torch, m, k):
-    """Few rows start on it early. Many store one tile of 16-bit results during the next."""
-    weight = Weight(torch.randn(41_992, k, device="cuda") / 32, rotate=False)
+@pytest.mark.parametrize(("n", "k"), [(41_992, 100), (41_992, 2112), (4008, 2368)])
+@pytest.mark.parametrize("m", [1, 30, 64, 2500])
+def test_a_large_weight_in_eight_bits(torch, m, n, k):
+    """Few rows stream it. Many store one tile of 16-bit results during the next."""
+    weight = Weight(torch.randn(n, k, device="cuda") / 32, rotate=False)
     scale = torch.from_numpy(weight._state()["scale"]).cuda()
     plain = xpu.Quantized((xpu.dequantize(weight) / scale).round().to(torch.int8), scale)
-    x, bias = torch.randn(m, k, device="cuda"), torch.randn(41_992, device="cuda")
+    x, bias = torch.randn(m, k, device="cuda"), torch.randn(n, device="cuda")
     expected = xpu.linear(x, plain, bias).half()
     assert torch.equal(xpu.linear(x, weight, bias, dtype="float16"), expected)

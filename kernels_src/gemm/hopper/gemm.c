@@ -6,8 +6,11 @@
  * the ring fills for the next. With a CLUSTER of 2, two groups take tiles one above the other, and
  * each loads half of the columns for both.
  *
- * With few rows, a large Weight STREAMS past L2. It never changes, so its first EARLY stages are on their
- * way while the kernels before this one still run.
+ * With few rows, a large Weight STREAMS past L2. It never changes, so it has a producer of its own, which
+ * does not wait for the kernels before this one.
+ *
+ * With LAGS, the second consumer starts a tile two stages after the first. So each one's epilogue runs
+ * beside the other's products.
  */
 #include "gemm/gemm.h"
 #include "gemm/chunks.h"
@@ -23,7 +26,7 @@ struct Shared {
   struct { uint8_t rows[STEPS][TILE_M][STEP], columns[STEPS][TILE_N][STEP]; } stages[STAGES];
   uint8_t strips[4 * CONSUMERS][16 * STRIP_PITCH];
   Terms terms[CONSUMERS][2][256]; /* Tiles take turns, so one barrier for each is enough. */
-  uint64_t full[STAGES], empty[STAGES];
+  uint64_t full[STAGES], empty[STAGES], streamed[STAGES];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host must ask for more shared memory");
 
@@ -51,39 +54,40 @@ XPU_FN uint3 place_of(uint32_t batch, int64_t batch_stride, uint32_t line, int64
   return batch_stride < pitch ? uint3{0, batch, line} : uint3{0, line, batch};
 }
 
-XPU_FN void fill_columns(Shared& shared, uint32_t stage, const TensorMap& b, uint3 columns) {
-  const uint32_t full = shared_address(&shared.full[stage]), across = xpu_group_id(0) % CLUSTER * TILE_N / CLUSTER;
-  arrive_expecting(full, sizeof shared.stages[0]);
-  UNROLLED for (int step = 0; step < STEPS; step++, columns.x += STEP) {
-    const uint32_t to = shared_address(shared.stages[stage].columns[step][across]);
-    if (STREAMS) start_last_copy(to, full, b, columns);
-    else start_copy<CLUSTER>(to, full, b, columns);
-  }
-}
-
 XPU_FN uint3 first_column(const Params& params, Spot corner) {
   return place_of(corner.batch, params.of[B].batch, corner.column + xpu_group_id(0) % CLUSTER * TILE_N / CLUSTER, params.of[B].n);
 }
 
-XPU_FN void fill_early(Shared& shared, const Params& params, const TensorMap& b) {
-  uint3 columns = first_column(params, corner_of(params, xpu_group_id(0)));
-  ROLLED for (uint32_t stage = 0; stage < EARLY && columns.x < params.k; stage++, columns.x += STEPS * STEP)
-    fill_columns(shared, stage, b, columns);
-}
-
 XPU_FN void produce(Shared& shared, const Params& params, const TensorMap& a, const TensorMap& b) {
-  uint32_t filled = EARLY * STEPS * STEP; /* of the first tile's columns */
+  const uint32_t across = xpu_group_id(0) % CLUSTER * TILE_N / CLUSTER;
   Ring ring;
   FOR_EACH_TILE(index) {
     const Spot corner = corner_of(params, index);
     uint3 rows = place_of(corner.batch, params.of[A].batch, corner.row, params.of[A].m), columns = first_column(params, corner);
-    for (; rows.x < params.k; columns.x = rows.x, ring.advance()) {
+    for (; rows.x < params.k; ring.advance()) {
+      auto& stage = shared.stages[ring.stage];
+      const uint32_t full = shared_address(&shared.full[ring.stage]);
       await_phase(shared_address(&shared.empty[ring.stage]), ring.parity ^ 1);
-      if (rows.x >= filled) fill_columns(shared, ring.stage, b, columns);
-      UNROLLED for (int step = 0; step < STEPS; step++, rows.x += STEP)
-        start_copy<1>(shared_address(shared.stages[ring.stage].rows[step]), shared_address(&shared.full[ring.stage]), a, rows);
+      arrive_expecting(full, STREAMS ? sizeof stage.rows : sizeof stage);
+      UNROLLED for (int step = 0; !STREAMS && step < STEPS; step++, columns.x += STEP)
+        start_copy<CLUSTER>(shared_address(stage.columns[step][across]), full, b, columns);
+      UNROLLED for (int step = 0; step < STEPS; step++, rows.x += STEP) start_copy<1>(shared_address(stage.rows[step]), full, a, rows);
     }
-    filled = 0;
+  }
+}
+
+XPU_FN void stream_weight(Shared& shared, const Params& params, const TensorMap& b) {
+  Ring ring;
+  FOR_EACH_TILE(index) {
+    uint3 columns = first_column(params, corner_of(params, index));
+    for (; columns.x < params.k; ring.advance()) {
+      auto& stage = shared.stages[ring.stage];
+      const uint32_t streamed = shared_address(&shared.streamed[ring.stage]);
+      await_phase(shared_address(&shared.empty[ring.stage]), ring.parity ^ 1);
+      arrive_expecting(streamed, sizeof stage.columns);
+      UNROLLED for (int step = 0; step < STEPS; step++, columns.x += STEP)
+        start_copy<1, true>(shared_address(stage.columns[step]), streamed, b, columns);
+    }
   }
 }
 
@@ -107,11 +111,13 @@ template <class Meanwhile>
 XPU_FN void multiply(uint32_t (&sums)[TILE_N / 2], uint32_t (&squares)[2], Shared& shared, Ring& ring,
                      uint32_t consumer, uint32_t depth, Meanwhile meanwhile) {
   uint32_t previous = 0;
+  if (LAGS && consumer) asm volatile("bar.sync 3, 256;" ::: "memory");
   ROLLED for (uint32_t k = 0; k < depth; k += STEPS * STEP, ring.advance()) {
     auto& stage = shared.stages[ring.stage];
     uint64_t a = describe_lines(shared_address(stage.rows) + consumer * 64 * STEP);
     uint64_t b = describe_lines(shared_address(stage.columns));
     await_phase(shared_address(&shared.full[ring.stage]), ring.parity);
+    if (STREAMS) await_phase(shared_address(&shared.streamed[ring.stage]), ring.parity);
     open_products();
     UNROLLED for (int step = 0; step < STEPS; step++, a += TILE_M * STEP / 16, b += TILE_N * STEP / 16) {
       UNROLLED for (int i = 0; i < STEP; i += 32) start_product(sums, a + i / 16, b + i / 16, step || i ? 1 : k);
@@ -119,6 +125,7 @@ XPU_FN void multiply(uint32_t (&sums)[TILE_N / 2], uint32_t (&squares)[2], Share
     close_products();
     await_products<1>();
     if (k) release(shared, previous);
+    if (LAGS && !consumer && k == STEPS * STEP) asm volatile("bar.arrive 3, 256;" ::: "memory");
     previous = ring.stage;
     UNROLLED for (int step = 0; MEASURES && step < STEPS; step++) add_column_squares(squares, stage.columns[step]);
     if (MEASURES) __syncwarp(); /* One lane releases the stage for all. */
@@ -175,17 +182,19 @@ NAME(PARAMETERS(const Params params), const __grid_constant__ TensorMap rows, co
   if (self < STAGES) {
     set_up_barrier(shared_address(&shared.full[self]), 1);
     set_up_barrier(shared_address(&shared.empty[self]), 4 * CONSUMERS * CLUSTER);
+    if (STREAMS) set_up_barrier(shared_address(&shared.streamed[self]), 1);
     publish_barriers();
   }
   if (self == 128 * CONSUMERS) prefetch_map(rows), prefetch_map(columns);
   if (CLUSTER > 1) meet_cluster();
   else xpu_barrier();
-  if (EARLY && self == 128 * CONSUMERS) fill_early(shared, params, columns);
-  wait_for_operands();
+  const bool streams = STREAMS && self / 32 == 4 * CONSUMERS + 1;
+  if (!streams) wait_for_operands();
 
   if (role == CONSUMERS) {
     if (CONSUMERS > 1) give_up_registers<40>();
     if (self % 128 == 0) produce(shared, params, rows, columns);
+    if (streams && self % 32 == 0) stream_weight(shared, params, columns);
   } else {
     if (CONSUMERS > 1) take_registers<232>();
     consume(shared, p, role);

@@ -44,19 +44,17 @@ XPU_FN uint64_t evict_first() {
 }
 
 /* A box of lines, which counts its bytes at the barrier. With two sharers, it goes to both groups. */
-template <int sharers>
+template <int sharers, bool is_read_once = false>
 XPU_FN void start_copy(uint32_t to, uint32_t barrier, const TensorMap& map, uint3 at) {
 #define TENSOR_COPY "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 #define COPY_OPERANDS "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier)
-  if (sharers == 1)
+  if (is_read_once)
+    asm volatile(TENSOR_COPY ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" :: COPY_OPERANDS, "l"(evict_first()) : "memory");
+  else if (sharers == 1)
     asm volatile(TENSOR_COPY " [%0], [%1, {%2, %3, %4}], [%5];" :: COPY_OPERANDS : "memory");
   else
     asm volatile(TENSOR_COPY ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
                  :: COPY_OPERANDS, "h"((uint16_t)3) : "memory");
-}
-
-XPU_FN void start_last_copy(uint32_t to, uint32_t barrier, const TensorMap& map, uint3 at) {
-  asm volatile(TENSOR_COPY ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" :: COPY_OPERANDS, "l"(evict_first()) : "memory");
 }
 
 XPU_FN void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }

@@ -24,7 +24,6 @@ _CONSUMER_BYTES = 14 << 10  # its strips and terms
 _BARRIER_BYTES = 1 << 10
 _MAX_STAGES = 32
 _STREAMED_BYTES = 4 << 20  # A model with smaller weights may fit L2.
-_EARLY_BYTES = 128 << 10  # of a weight, for each group
 # Below this depth, a ring of more steps makes a small layer up to a quarter slower.
 _DEEP, _SHALLOW_STEPS = 2048, 8
 
@@ -111,6 +110,8 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     stages = min((_SHARED_BYTES - other_bytes) // stage_bytes, most)
     shared = stages * stage_bytes + other_bytes
     streams = b.buffer is gemm.constant and n * k >= _STREAMED_BYTES and m <= 64
+    # The ring must stop the first consumer before it signals again, in its next tile.
+    can_lag = tile.consumers == 2 and stages > 1 and max(stages - 2, 1) * steps * _STEP < k
     is_aligned = gemm.has_aligned_rows()
     defines = {
         "TILE_M": tile.m,
@@ -119,7 +120,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STEPS": steps,
         "STAGES": stages,
         "SHARED_BYTES": shared,
-        "EARLY": min(_EARLY_BYTES // (tile.n * steps * _STEP), stages) if streams else 0,
+        "LAGS": int(gemm.filtered and can_lag),
         "STREAMS": int(streams),
         "DEFERS": int(out.itemsize == 2 and tile.m == 128 and is_aligned and not gemm.tail),
         "ADJACENT": int(out.strides[N] == out.itemsize),
