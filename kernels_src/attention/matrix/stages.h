@@ -57,6 +57,7 @@ XPU_FN Stages open_stages(Lines room, Arrivals* arrivals, const Attention* p, co
     UNROLLED for (uint64_t& barrier : arrivals->at) set_up_barrier(shared_address(&barrier), 1);
     publish_barriers();
   }
+  if (!FUSED) xpu_barrier(); /* ptxas may let the whole warp set them up, and racecheck then sees a race. */
 #endif
   if (RESIDENT) fill(room, p, task->head, 0, STAGES > 1 ? max_u32(cdiv(task->head.end, BLOCK), 1) : 1);
   UNROLLED for (int ahead = 0; PIPELINED && ahead < STAGES - 1; ahead++) start_copy(&stages, task, task->first + ahead);
