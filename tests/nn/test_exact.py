@@ -67,6 +67,7 @@ def test_a_state_that_does_not_fit_is_refused(torch, cpu):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
 def test_a_cast_and_torch_compile(torch, home, dtype):
+    torch.compiler.reset()
     model = xpu.nn.convert(block(torch, home), exact=True).to(dtype := getattr(torch, dtype))
     y = model(x := torch.randn(3, 48, dtype=dtype, device=home))
     assert y.dtype == dtype

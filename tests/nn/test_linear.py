@@ -49,6 +49,7 @@ def test_a_cast_moves_the_scale_but_never_changes_it(torch, home, dtype):
 
 
 def test_compile_takes_a_whole_graph(torch, home):
+    torch.compiler.reset()  # Other tests' models count towards its limit of recompiles.
     model = xpu.nn.convert(two_layers(torch, home))
     compiled = torch.compile(
         model, fullgraph=True, backend="inductor" if home == "cuda" else "aot_eager"
