@@ -1,5 +1,6 @@
 /* A norm or a gate, the rotation and quantize_dynamic of each row of x, or some of them, with the bits of
- * the separate ops. A gate is ACTIVATION(x), times any WEIGHT. A result that is a constant is not wanted. */
+ * the separate ops. A gate is ACTIVATION(x), and if it MULTIPLIES, times WEIGHT. A result that is a
+ * constant is not wanted. */
 #include "loops/passes.h"
 #if ROTATES
 #include "ops/rotation.h"
@@ -68,7 +69,7 @@ XPU_FN void transform(const Row* row, float* v, Moments moments, Affine affine, 
 #ifdef ACTIVATION
   EACH_SLOWLY(j) v[j] = ACTIVATION(v[j]);
   round_like(X, row, v);
-  if (mode_of(WEIGHT) != CONSTANT) {
+  if (MULTIPLIES) {
     EACH_INSIDE(j) v[j] *= value_of(WEIGHT, &affine.weight, j);
     round_like(X, row, v);
   }

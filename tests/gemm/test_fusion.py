@@ -82,7 +82,16 @@ def test_a_gate_is_taken_while_its_rows_are_quantized(best):
     assert launches(joined_gate, h, weight()) == (2, 4)
 
 
-@pytest.mark.parametrize(("layer", "dtype"), [(llama_mlp, "float32"), (bert_mlp, "float16")])
+def test_a_gate_of_one_element_keeps_a_factor_that_goes_by_value(driven):
+    def gate(x, w):
+        return (xpu.linear(xpu.multiply(xpu.silu(x), [[3.0]]), w),)
+
+    assert_bits_stay(gate, driven, np.float32([[2]]), xpu.reference.quantize_dynamic(W[:, :1]))
+
+
+@pytest.mark.parametrize(
+    ("layer", "dtype"), [(llama_mlp, "float32"), (bert_mlp, "float32"), (bert_mlp, "float16")]
+)
 def test_whole_layers(best, layer, dtype):
     assert_bits_stay(layer, best, groups((25, SIDE), dtype, 4), weight(), GAIN)
 

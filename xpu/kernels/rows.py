@@ -28,7 +28,7 @@ class Gate(NamedTuple):
     """`activation(x)`, times any `other`. All have one shape and dtype."""
 
     activation: str
-    other: View = UNUSED
+    other: View | None = None
 
 
 def softmax(builder: Builder, y: View, x: View, logarithm: bool) -> None:
@@ -69,7 +69,9 @@ def transform(
         **({"PADDED": 2, **_SIGNS} if rotates else {}),
     }
     if isinstance(first, Gate):
-        defines, weight = {**defines, "ACTIVATION": f"{first.activation}_f32"}, first.other
+        activation, multiplies = f"{first.activation}_f32", int(first.other is not None)
+        defines = {**defines, "ACTIVATION": activation, "MULTIPLIES": multiplies}
+        weight = first.other or UNUSED
     nothing = UNUSED.broadcast_to(x.shape)
     inputs = [
         by_value(builder, view).broadcast_to(x.shape) for view in (weight, bias or _NO_BIAS, eps)
