@@ -37,7 +37,7 @@ XPU_FN int is_kept(Candidates c, uint32_t position) {
 
 XPU_FN uint32_t rank_of(uint32_t value, int kept) {
   if (RUNS) return value;
-  return !FILTERED ? sort_key(value) : kept ? max_u32(sort_key(value), 1) : 0;
+  return FILTERED ? kept_key(value, kept) : sort_key(value);
 }
 
 /* Positions are below 2^POSITION_BITS, and lie right under the sort key so that no digit is wasted. */

@@ -9,6 +9,9 @@ XPU_FN uint32_t sort_key(uint32_t score) {
   return DISTANCES ? ~rank : rank;
 }
 
+/* Under a mask, a row that is left out ranks below NaN. */
+XPU_FN uint32_t kept_key(uint32_t score, int is_kept) { return is_kept ? max_u32(sort_key(score), 1) : 0; }
+
 XPU_FN uint32_t better(uint32_t a, uint32_t b) {
   float x = xpu_impl_float(a), y = xpu_impl_float(b);
   if (!FLOAT_SCORES) return (DISTANCES ? (int32_t)b < (int32_t)a : (int32_t)b > (int32_t)a) ? b : a;

@@ -1,14 +1,18 @@
 """search with `where`."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import xpu
+from tests.support import recording
 from tests.support.compare import assert_same, check, check_resident, checks
 from tests.support.layouts import any_layout, seeds
 from xpu.kernels.gemm import top_k
+from xpu.runtime.program import BLOCK_BYTES
 from xpu.verification.inputs import floats, integers, moderate, scales
 
 METRICS = ("dot", "cosine", "l2")
@@ -54,18 +58,18 @@ def test_every_metric_with_hard_scales(best, metric, scaled):
     if scaled:
         queries = xpu.Quantized(queries, floats((19, 1), "float32", 5))
         corpus = xpu.Quantized(corpus, floats((2051, 1), "float32", 11))
-    for asked, share in ((queries, 0.5), (queries, 0.002), (queries[:2], 0.01)):
-        where = mask(2051, share)
+    shared = (queries, 0.5), (queries, 0.002), (queries[:2], 0.01)
+    for asked, where in *((q, mask(2051, s)) for q, s in shared), (queries, mask((19, 2051), 0.3)):
         check("search", best, queries=asked, corpus=corpus, k=6, metric=metric, where=where)
 
 
-@pytest.mark.parametrize("count", [3, 19])
-def test_kept_nans_come_before_empty_places(device, count):
+@pytest.mark.parametrize(("count", "each"), [(3, False), (19, False), (3, True)])
+def test_kept_nans_come_before_empty_places(device, count, each):
     scale = np.ones((3001, 1), np.float32)
     scale[[1500, 2200, 2900, 3000], 0] = np.nan, np.nan, -np.inf, 2
     scale.view(np.uint32)[2200] = 0xFFFFFFFF  # as the kernels mark a row that is left out
     corpus = xpu.Quantized(np.ones((3001, 48), np.int8), scale)
-    where = scale[:, 0] != 1
+    where = np.tile(scale[:, 0] != 1, (count, 1) if each else 1)
     queries = xpu.Quantized(np.ones((count, 48), np.int8), np.ones((count, 1), np.float32))
     scores, indices = xpu.search(queries, corpus, 5, where=where, device=device)
     assert indices.tolist() == [[3000, 2900, 1500, 2200, -1]] * count
@@ -99,12 +103,24 @@ def test_the_result_does_not_depend_on_the_blocks(best, monkeypatch, shape, k):
 def test_long_runs_and_large_tiles(gpu, count, k):
     corpus = xpu.Quantized(integers((300_007, 64), "int8", 1), scales((300_007, 1), 3))
     queries, some = moderate((count, 64), 4), sorted({0, count // 2, count - 1})
+    each = integers((count, 300_007), "uint8", 6) < 50
     for device in gpu._variants("search").values():
         for asked, rows in ((queries, corpus), (corpus.values[:count], corpus.values)):
-            for where in (mask(300_007, 0.5), mask(300_007, 2e-5)):
+            for where in (mask(300_007, 0.5), mask(300_007, 2e-5), each):
                 found = xpu.search(asked, rows, k, where=where, device=device)
-                expected = xpu.reference.search(asked[some], rows, k, where=where)
-                assert_same(tuple(each[some] for each in found), expected)
+                kept = where[some] if where.ndim > 1 else where
+                expected = xpu.reference.search(asked[some], rows, k, where=kept)
+                assert_same(tuple(part[some] for part in found), expected)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "gfx942"])
+def test_a_mask_for_each_query_takes_few_launches_and_bounded_scratch(arch):
+    device, rows = recording.idle_device(arch), 10**7
+    corpus = recording.empty(device, (rows, 384), "int8")
+    where = np.broadcast_to(np.arange(32)[:, None] < 9, (32, rows))
+    search = partial(xpu.search, corpus[:32], corpus, 10, where=where)
+    assert len(recording.launches_of(device, search)) <= 30
+    assert max(device._context.driver.allocations[1:]) < 2 * BLOCK_BYTES
 
 
 def test_a_transposed_corpus(best):
