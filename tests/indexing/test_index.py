@@ -84,6 +84,16 @@ def test_a_filter_compares_json_values_and_stays_data(index):
     assert index.search("rain", where={"k": 1}) == []
 
 
+def test_a_filter_is_read_once_until_the_index_changes(index, monkeypatch):
+    index.add(["a", "b"], ["rain", "sun"], [{"n": 1}, {"n": 2}])
+    tags, read = [], index._tables.numbers_tagged
+    monkeypatch.setattr(index._tables, "numbers_tagged", lambda tag: tags.append(tag) or read(tag))
+    assert [ids(index.search("rain", where={"n": n})) for n in (1, 2, 1, 2)] == [["a"], ["b"]] * 2
+    assert len(tags) == 2
+    index.add(["b"], ["sun"], [{"n": 1}])
+    assert ids(index.search("rain", where={"n": 1})) == ["a", "b"]
+
+
 def test_a_reranker_orders_the_best_fifty(index):
     texts = ["rain" + " " * (n // 2) for n in range(60)]
     index.add([f"{n:02}" for n in range(60)], texts)

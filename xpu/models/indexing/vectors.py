@@ -4,7 +4,7 @@
 since the last full read are a small second part, and those that went are masked.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from xpu.ops.transfer import asarray
 from xpu.runtime.device import Device
 
 _STALE_SHARE = 8  # Once one row in so many has come or gone, all are read again.
+_KEPT_FILTERS = 16
 
 
 class _Part(NamedTuple):
@@ -30,24 +31,37 @@ class Vectors:
     def __init__(self, tables: Tables, device: Device) -> None:
         self._tables, self._device = tables, device
         self._parts: list[_Part] = []
+        self._masks: dict[Hashable, list[Any]] = {}  # by filter, the latest last
         self._changes = -1
 
     def best(self, query: Any, k: int, wanted: Filter) -> Iterator[tuple[float, int]]:
         """The scores and numbers of each part's best k."""
         self._refresh()
-        allowed = [np.concatenate([*map(self._tables.numbers_tagged, tags)]) for tags in wanted]
-        for numbers, codes, mask in self._parts:
-            for some in allowed:  # A row that is gone has no tags.
-                mask = np.isin(numbers, some) & (True if mask is None else mask)
+        for (numbers, codes, _), mask in zip(self._parts, self._masks_for(wanted), strict=True):
             found = search(query, codes, k, metric="cosine", where=mask, device=self._device)
             scores, rows = map(np.asarray, found)
             yield from zip(
                 scores[rows >= 0].tolist(), numbers[rows[rows >= 0]].tolist(), strict=True
             )
 
+    def _masks_for(self, wanted: Filter) -> list[Any]:
+        """One for each part. Reading a common tag takes far longer than the search itself."""
+        key = tuple(map(tuple, wanted))
+        if (masks := self._masks.pop(key, None)) is None:
+            masks = [part.alive for part in self._parts]
+            for tags in wanted:
+                some = np.concatenate([*map(self._tables.numbers_tagged, tags)])
+                masks = [
+                    np.isin(part.numbers, some) & (True if mask is None else mask)
+                    for part, mask in zip(self._parts, masks, strict=True)
+                ]
+        self._masks = dict([*self._masks.items(), (key, masks)][-_KEPT_FILTERS:])
+        return masks
+
     def _refresh(self) -> None:
         about = self._tables.about()
         if about.changes != self._changes:
+            self._masks.clear()
             self._parts = self._updated(about.size, about.dim) if self._parts else []
             if about.size and not self._parts:
                 self._parts = [self._read(self._tables.numbers_by_id(), about.dim)]
