@@ -7,7 +7,8 @@
  * each loads half of the columns for both.
  *
  * With few rows, a large Weight STREAMS past L2. It never changes, so it has a producer of its own, which
- * does not wait for the kernels before this one.
+ * does not wait for the kernels before this one. Their loads would queue behind its own, so in the ring's
+ * first turn only WINDOW stages are on their way at once.
  *
  * With LAGS, the second consumer starts a tile two stages after the first. So each one's epilogue runs
  * beside the other's products.
@@ -77,13 +78,16 @@ XPU_FN void produce(Shared& shared, const Params& params, const TensorMap& a, co
 }
 
 XPU_FN void stream_weight(Shared& shared, const Params& params, const TensorMap& b) {
-  Ring ring;
+  Ring ring, oldest;
+  uint32_t started = 0;
   FOR_EACH_TILE(index) {
     uint3 columns = first_column(params, corner_of(params, index));
     for (; columns.x < params.k; ring.advance()) {
       auto& stage = shared.stages[ring.stage];
       const uint32_t streamed = shared_address(&shared.streamed[ring.stage]);
       await_phase(shared_address(&shared.empty[ring.stage]), ring.parity ^ 1);
+      if (WINDOW < STAGES && ++started > WINDOW && started <= STAGES)
+        await_phase(shared_address(&shared.streamed[oldest.stage]), oldest.parity), oldest.advance();
       arrive_expecting(streamed, sizeof stage.columns);
       UNROLLED for (int step = 0; step < STEPS; step++, columns.x += STEP)
         start_copy<1, true>(shared_address(stage.columns[step]), streamed, b, columns);

@@ -24,6 +24,7 @@ _CONSUMER_BYTES = 14 << 10  # its strips and terms
 _BARRIER_BYTES = 1 << 10
 _MAX_STAGES = 32
 _STREAMED_BYTES = 4 << 20  # A model with smaller weights may fit L2.
+_WINDOW_BYTES = 64 << 10  # of such a weight, on their way to one multiprocessor
 # Below this depth, a ring of more steps makes a small layer up to a quarter slower.
 _DEEP, _SHALLOW_STEPS = 2048, 8
 
@@ -122,6 +123,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "SHARED_BYTES": shared,
         "LAGS": int(gemm.filtered and can_lag),
         "STREAMS": int(streams),
+        "WINDOW": max(round(_WINDOW_BYTES / (tile.n * steps * _STEP)), 1),
         "DEFERS": int(out.itemsize == 2 and tile.m == 128 and is_aligned and not gemm.tail),
         "ADJACENT": int(out.strides[N] == out.itemsize),
         "ALIGNED": int(is_aligned),
