@@ -13,7 +13,7 @@ from benchmarks.products import graph_of, on_hopper
 from benchmarks.work import Work, on_host
 from xpu.core.view import Shape
 from xpu.models import llama_loader
-from xpu.models.generating.engine import Engine, Request, Slots
+from xpu.models.generating.engine import Engine, Request
 from xpu.models.loading import TensorLoader
 from xpu.reference.sampling import Rule
 from xpu.runtime import choice
@@ -48,23 +48,28 @@ def _engine(bits: int) -> Engine:
 
 
 def _request(length: int) -> Request:
-    return Request(torch.randint(LLAMA.vocabulary, (length,)).tolist(), 2, _GREEDY)
+    return Request(torch.randint(LLAMA.vocabulary, (length,)).tolist(), 512, _GREEDY)
 
 
-def _first_pick(engine: Engine, prompt: list[int], cache: Any) -> Any:
+def _first_token(engine: Engine, prompt: list[int], cache: Any) -> Any:
     request = engine._start(Request(prompt, 1, _GREEDY), cache)
-    return np.array([request.tokens[0], np.float32(request.logprobs[0]).view(np.int32)], np.int32)
+    return np.array([request.tokens[0], request.logprobs[0]])
 
 
 def _decode(bits: int, batch: int, target: float) -> Work:
-    """A step is checked against reading the same tokens in one pass."""
+    """Each call is the next step of one run. Its token is checked by reading all in one pass."""
     engine, c = _engine(bits), LLAMA
-    cache = engine._cache(batch, 1024, 1025)
-    running = {k: engine._start(_request(1024), cache[:, k : k + 1]) for k in range(batch)}
+    requests = [_request(1024) for _ in range(batch)]
+    written = engine.run(requests)
 
-    def check(picks: Any) -> None:
-        ids = running[0].prompt + running[0].tokens
-        assert (picks[0] == _first_pick(engine, ids, engine._cache(1, 1025, 1026))).all()
+    def ours() -> Any:
+        return np.array([next(written).tokens[-1] for _ in requests])
+
+    def check(_: Any) -> None:
+        last = requests[-1]
+        ids = last.prompt + last.tokens[:-1]
+        again = _first_token(engine, ids, engine._cache(1, len(ids), len(ids) + 1))
+        assert again.tolist() == [last.tokens[-1], last.logprobs[-1]]
 
     layer = [((c.heads + 2 * c.shared) * c.dim, c.width), (c.width, c.width)]
     layer += [(2 * c.hidden, c.width), (c.width, c.hidden)]
@@ -78,11 +83,7 @@ def _decode(bits: int, batch: int, target: float) -> Work:
     weights = [getattr(each, "weight", None) for layer in decoder.layers for each in layer]
     moved = sum(each._form.nbytes for each in (*filter(None, weights), decoder.output.weight))
     moved += batch * c.layers * c.shared * 1024 * (2 * c.dim + 12)
-    ours, targets = (
-        partial(engine._decode, running, Slots.of(cache)),
-        {LAYERS: target * on_hopper()},
-    )
-    return Work(ours, check, moved, {LAYERS: peer}, targets, None)
+    return Work(ours, check, moved, {LAYERS: peer}, {LAYERS: target * on_hopper()}, None)
 
 
 def _prefill() -> Work:
@@ -95,7 +96,7 @@ def _prefill() -> Work:
     )
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    ours = partial(_first_pick, engine, prompt, engine._cache(1, 4096, 4097))
+    ours = partial(_first_token, engine, prompt, engine._cache(1, 4096, 4097))
 
     def check(pick: Any) -> None:
         usual, engine.chunk = engine.chunk, 1024

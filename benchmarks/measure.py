@@ -44,6 +44,7 @@ class Measurement:
 def gpu_seconds(run: Run, calls: int) -> float:
     """The mean over calls that follow each other: the device's time or the host's, if longer."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()  # A decoder's turn ends with its next step under way.
     run()
     start.record()
     for _ in range(calls):

@@ -1,5 +1,6 @@
 """Generator on a seeded model: batching, text, and bad input."""
 
+import itertools
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,22 @@ def test_neither_places_chunks_nor_threads_change_a_bit(model, monkeypatch):
     monkeypatch.setattr(model._parts.engine, "most_sequences", 2)
     monkeypatch.setattr(model._parts.engine, "chunk", 52)
     assert model.generate(prompts, seed=range(5), **how) == alone
+
+
+def test_steps_that_run_ahead_of_a_stop_change_no_token(best, cpu, folder):
+    def requests(lengths):
+        rules = (engine.Rule(k, 0, 0, 0x40400000, 0, 0) for k in range(len(lengths)))
+        return [engine.Request(ids(3), n, rule) for n, rule in zip(lengths, rules, strict=True)]
+
+    ends = 3, 2, 7, 3, 5
+    plain, stopped = requests(ends), requests([7] * 5)
+    list(decoders.engine(folder, cpu, 8).run(plain))
+    hasty = decoders.engine(folder, best, 8)
+    hasty.most_sequences, hasty._steps_ahead = 2, 1
+    assert len(list(itertools.islice(hasty.run(requests([7, 7])), 3))) == 3  # It is left running.
+    for each in hasty.run(stopped):
+        each.most *= len(each.tokens) < ends[stopped.index(each)]
+    assert [(r.tokens, r.logprobs) for r in stopped] == [(r.tokens, r.logprobs) for r in plain]
 
 
 def test_a_finished_prompt_gives_its_place_to_the_next(model, monkeypatch):

@@ -1,7 +1,11 @@
-"""Any array as an xpu.Array on a device."""
+"""Any array as an xpu.Array on a device, and back."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from xpu.core import arrays
 from xpu.interop.array import ADAPTER, Array, copy, like, to_host
@@ -34,3 +38,13 @@ def moved(x: Any, device: Device | str | None) -> Array:
                 driver.synchronize(get_stream())
     shared = replace(view.buffer, home=target, adapter=ADAPTER, exported=not view.on_host)
     return Array._of(replace(view, buffer=shared))
+
+
+def to_host_later(array: Array) -> Callable[[], NDArray[Any]]:
+    """A small row-major array as the work so far leaves it. Only the result waits."""
+    view = array._view
+    if view.on_host:
+        values = np.array(array)
+        return lambda: values
+    wait = array.device._driven.staging.fetch(view.address, view.size * view.itemsize)
+    return lambda: wait().view(array.dtype).reshape(view.shape)

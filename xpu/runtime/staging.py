@@ -8,7 +8,8 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections import deque
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,26 @@ class Staging:
         self._ring: deque[HostBytes] = deque()  # the one that was used longest ago first
         # For each chunk in flight, and if it is a download, where it goes and where it arrives.
         self._pending: deque[tuple[Event, View | None, NDArray[Any]]] = deque()
+        self._spares = defaultdict[int, list[HostBytes]](list)  # for `fetch`, by size
+
+    def fetch(self, device: int, size: int) -> Callable[[], HostBytes]:
+        """Queue a small download on xpu's own stream. The result waits for no later work.
+
+        Once it is dropped, its memory can serve the next: the stream keeps the two in order.
+        """
+        driver, spares = self._driver, self._spares[size]
+        with self._lock, driver.current():
+            pinned = spares.pop() if spares else driver.pin(size)
+            driver.download(pinned, device, driver.stream)
+            done = driver.record_event(driver.stream)
+
+        def wait() -> HostBytes:
+            with driver.current():
+                driver.synchronize_event(done)
+            return pinned.copy()
+
+        weakref.finalize(wait, spares.append, pinned).atexit = False
+        return wait
 
     def during(self, work: Callable[[], None], stream: int) -> None:
         """For one program's copies. On returning, they are complete."""

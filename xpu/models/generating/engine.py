@@ -1,9 +1,9 @@
 """Sequences of token ids through a decoder. A finished one gives its place to the next."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from xpu.core.errors import Error, OutOfMemory
 from xpu.core.integers import next_power_of_two, round_up
 from xpu.interop.array import copy
+from xpu.interop.transfer import to_host_later
 from xpu.models.batches import size_class
 from xpu.models.llama import Decoder
 from xpu.models.llama_loader import Config
+from xpu.ops.dot_acc import dot_acc
 from xpu.ops.jit import jit
 from xpu.ops.kv_cache import new_cache
 from xpu.ops.rows import log_softmax
@@ -27,6 +29,10 @@ from xpu.runtime.device import Device
 CPU_CHUNK, GPU_CHUNK = 512, 4096
 MOST_SEQUENCES = 64
 _LEAST_ROOM = 512  # tokens. Up to here, one program serves every length.
+# A sequence's row on the device has its last token, that one's logprob and position, and the Rule
+# for the next.
+_ROW_WORDS = 3 + len(Rule._fields)
+_POSITIONS = slice(2, 6, 3)
 
 
 @dataclass(eq=False)
@@ -46,19 +52,6 @@ class Request:
         return len(self.tokens) >= self.most
 
 
-class Slots(NamedTuple):
-    """A place for each running sequence. The arrays stay, so a step finds nothing moved."""
-
-    cache: Any
-    rows: NDArray[np.uint32]  # its last token, that one's position, and the Rule for the next
-    picks: NDArray[np.int32]
-
-    @classmethod
-    def of(cls, cache: Any) -> "Slots":
-        count, width = cache.shape[1], 2 + len(Rule._fields)
-        return cls(cache, np.empty((count, width), np.uint32), np.empty((count, 2), np.int32))
-
-
 class Engine:
     """Each call has a cache of its own, so threads may share it."""
 
@@ -66,14 +59,20 @@ class Engine:
         self._config, self._decoder, self._device = config, decoder, device
         self.chunk = CPU_CHUNK if device._shares_host_memory else GPU_CHUNK
         self.most_sequences = MOST_SEQUENCES
+        # A GPU finds the next tokens while the host turns the last ones into text.
+        self._steps_ahead = 0 if device._shares_host_memory else 1
 
         def pick(states: Any, rules: Any) -> Any:
             logits = decoder.logits(states)
             return sample(logits, log_softmax(logits), rules)
 
-        def step(cache: Any, rows: Any, picks: Any) -> None:
-            rows, cache = copy(rows), cache[:, : rows.shape[0]]  # Else each op uploads its part.
-            copy(pick(decoder.states(rows[:, 0], cache, rows[:, 1:2]), rows[:, 2:]), out=picks)
+        one = asarray(np.ones(1, np.int8), device=device)
+
+        def step(cache: Any, rows: Any) -> None:
+            """It leaves the rows ready for the next step."""
+            states = decoder.states(rows[:, 0], cache[:, : rows.shape[0]], rows[:, 2:3])
+            copy(pick(states, rows[:, 3:]), out=rows[:, :2])
+            dot_acc(one, one, rows[:, _POSITIONS], out=rows[:, _POSITIONS])  # adds 1
 
         self._pick, self._step = jit(pick), jit(step)
 
@@ -95,7 +94,7 @@ class Engine:
 
     def _run(self, waiting: deque[Request], cache: Any) -> Iterator[Request]:
         running: dict[int, Request] = {}
-        slots = Slots.of(cache)
+        rows = self._uploaded(np.zeros((cache.shape[1], _ROW_WORDS)))
         while waiting or running:
             for slot in range(cache.shape[1]):
                 while waiting and slot not in running:
@@ -103,9 +102,7 @@ class Engine:
                     if not request.is_done:
                         running[slot] = request
             if running:
-                picks = self._decode(running, slots)
-                for slot, request in running.items():
-                    yield _extended(request, picks[slot])
+                yield from self._decode(running, cache, rows)
                 running = {slot: each for slot, each in running.items() if not each.is_done}
 
     def _start(self, request: Request, cache: Any) -> Request:
@@ -114,15 +111,26 @@ class Engine:
         picks = self._pick(states[-1:], self._uploaded([rule]))
         return _extended(request, np.asarray(picks)[0])
 
-    def _decode(self, running: dict[int, Request], slots: Slots) -> NDArray[np.int32]:
-        """A free place reads the token 0 as its first, and nobody takes the result."""
-        count = next_power_of_two(max(running) + 1)
-        words, picks = slots.rows[:count], slots.picks[:count]
-        words.fill(0)
-        words[[*running]] = [(r.tokens[-1], r.length - 1, *r.rule) for r in running.values()]
-        words[:, 2 + Rule._fields.index("position")] = words[:, 1] + 1
-        self._step(slots.cache, words.view(np.int32), picks)
-        return picks
+    def _decode(self, running: dict[int, Request], cache: Any, rows: Any) -> Iterator[Request]:
+        """Steps, until one request is done. A free place goes on from the token 0, for nobody."""
+        words = np.zeros((next_power_of_two(max(running) + 1), _ROW_WORDS), np.uint32)
+        words[[*running]] = [
+            (r.tokens[-1], 0, r.length - 1, *r.rule._replace(position=r.length))
+            for r in running.values()
+        ]
+        copy(words.view(np.int32), out=(rows := rows[: len(words)]))
+        steps = min(r.most - len(r.tokens) for r in running.values())
+        queued = deque[Callable[[], NDArray[np.int32]]]()
+        while (steps > 0 or queued) and not all(r.is_done for r in running.values()):
+            while steps > 0 and len(queued) <= self._steps_ahead:
+                self._step(cache, rows)
+                queued.append(to_host_later(rows))
+                steps -= 1
+            picks = queued.popleft()()
+            for slot, request in running.items():
+                if not request.is_done:
+                    yield _extended(request, picks[slot])
+                    steps = 0 if request.is_done else steps
 
     def _read(self, ids: Sequence[int], cache: Any) -> Iterator[Any]:
         """The states of each chunk. Zeros fill the last one up, and later tokens replace them."""
