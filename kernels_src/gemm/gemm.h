@@ -5,7 +5,7 @@
  * columns, the sort key of the best one.
  *
  * With MEASURES, it also sums each column's squared codes, from which that column's terms follow.
- * With FILTERED, b's second term is a mask, and a run in which it keeps no column has the key 0.
+ * With FILTERED, b's second term is a mask, and a run in which it keeps no column ranks below the others.
  * With GATHERED, each batch has its own columns: those of the runs that a list names.
  * With PACKED, b is a Weight in one of the layouts below, and has no strides.
  */
@@ -75,12 +75,15 @@ XPU_FN Terms measured(Terms terms, uint32_t squares) {
 }
 
 /* A column that the mask leaves out gets terms that make each of its scores the worst, so that no score
- * needs a test. For floats that is a NaN scale, and one that no other column keeps. Integers get a factor. */
+ * needs a test. For floats that is a NaN scale, and one that no other column keeps. Integers get a factor.
+ * SMALL_SUMS lie within 2^29 of 0, so an offset will do, which Hopper adds as it takes the maximum. */
 #define LEFT_OUT 0xFFFFFFFFu
 XPU_FN Terms finished(Terms given, uint32_t squares) {
   Terms terms = measured(given, squares);
   if (FILTERED && FLOAT_SCORES) terms.first = given.second ? min_u32(terms.first, LEFT_OUT - 1) : LEFT_OUT;
-  if (FILTERED && !FLOAT_SCORES) {
+  if (SMALL_SUMS) {
+    terms.second = given.second ? 0 : -(1u << 30);
+  } else if (FILTERED && !FLOAT_SCORES) {
     terms.first = given.second != 0;
     terms.second = !given.second ? WORST_SCORE : DISTANCES ? terms.second : 0;
   }
@@ -94,6 +97,7 @@ XPU_FN uint32_t run_key(uint32_t best, uint32_t firsts) {
 
 /* Without a mask each epilogue is symmetric, so the host may swap the sides. */
 XPU_FN uint32_t score(const Gemm* p, uint32_t sum, Terms a, Terms b) {
+  if (SMALL_SUMS) return sum + b.second;
   if (FILTERED && !FLOAT_SCORES) return (DISTANCES ? a.second - 2 * sum : sum) * b.first + b.second;
   if (EPILOGUE == SUMS) return sum;
   if (EPILOGUE == SHIFTED) return sum - a.first * b.second - b.first * (a.second - p->params->length * a.first);

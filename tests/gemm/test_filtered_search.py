@@ -83,6 +83,15 @@ def test_a_mask_that_keeps_nothing(best, metric, worst):
     assert [each.tolist() for each in found] == [[[worst] * 2] * 2, [[-1] * 2] * 2]
 
 
+@pytest.mark.parametrize("depth", [8192, 16384, 32768])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_the_worst_kept_row_beats_the_best_that_is_left_out(best, dtype, depth):
+    where, limits = np.arange(300) == 299, np.iinfo(dtype)
+    corpus = np.full((300, depth), limits.max, dtype)
+    corpus[where] = limits.min
+    check("search", best, queries=corpus[:1], corpus=corpus, k=1, where=where)
+
+
 def test_any_byte_but_zero_is_true(best):
     codes, where = integers((2051, 48), "int8", 1), integers((2051,), "uint8", 2) & 0x82
     found = xpu.search(codes[:3], codes, 5, where=where.view(bool), device=best)

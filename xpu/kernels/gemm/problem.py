@@ -209,6 +209,7 @@ def launch(
 ) -> None:
     """Launch a kernel on a gemm that has one batch axis and is where kernels reach it."""
     views, gather = gemm.views, gemm.gather
+    has_small_sums = gemm.epilogue is Epilogue.SUMS and gemm.shape[K] * 255**2 < 1 << 29
     defines = {
         **defines,
         **signs_of(views[A], views[B]),
@@ -219,6 +220,7 @@ def launch(
         "RUN": gemm.run,
         "MEASURES": int(gemm.measures),
         "FILTERED": int(gemm.filtered),
+        "SMALL_SUMS": int(gemm.filtered and has_small_sums),
         "GATHERED": int(gather is not None),
         "PACKED": gemm.packed.layout if gemm.packed else 0,
     }
