@@ -77,15 +77,21 @@ def choose(
     rounds, wide_rounds = cdiv(groups(tile), units), cdiv(groups(_WIDE), units)
     if tile is _LARGE and run == 1 and k >= 2048 and 1.9 * wide_rounds < rounds:
         tile = _WIDE
-    return tile._replace(stages=_stages(tile, room, tile is _WIDE or groups(tile) <= units))
+    return tile._replace(
+        stages=_stages(tile, room, 1 if tile is _WIDE else cdiv(groups(tile), units))
+    )
 
 
-def _stages(tile: Tile, room: int, is_alone: bool) -> int:
+def _stages(tile: Tile, room: int, groups: int) -> int:
+    """For so many `groups` on each multiprocessor."""
     if room <= TURING_BYTES:
         return 2
     in_half = (room - _RESERVED_BYTES) // 2 // tile.stage_bytes
-    # Groups that start early would otherwise crowd onto the first multiprocessors to fall idle.
-    return max(in_half + 1, 4) if is_alone else min(max(in_half, 3), 4)
+    # Groups that start early would crowd onto the first multiprocessors to fall idle. So there is
+    # no room for one more, or room for as many again.
+    if groups == 1:
+        return max(in_half + 1, 4)
+    return 3 if groups == 2 and tile.m == 16 else min(max(in_half, 3), 4)
 
 
 def launch(builder: Builder, gemm: Gemm) -> None:
