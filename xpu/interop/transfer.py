@@ -41,10 +41,11 @@ def moved(x: Any, device: Device | str | None) -> Array:
 
 
 def to_host_later(array: Array) -> Callable[[], NDArray[Any]]:
-    """A small row-major array as the work so far leaves it. Only the result waits."""
+    """A small array as the work so far leaves it. Only the result waits."""
     view = array._view
     if view.on_host:
         values = np.array(array)
         return lambda: values
-    wait = array.device._driven.staging.fetch(view.address, view.size * view.itemsize)
-    return lambda: wait().view(array.dtype).reshape(view.shape)
+    low, high = view.reach()
+    wait = array.device._driven.staging.fetch(view.address + low, high - low)
+    return lambda: np.ndarray(view.shape, array.dtype, wait(), -low, view.strides)

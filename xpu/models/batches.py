@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpu.core.integers import next_power_of_two, round_up
+from xpu.interop.array import copy
+from xpu.interop.transfer import to_host_later
 from xpu.models.bert import Encoder
 from xpu.models.bert_loader import Config
 from xpu.models.tokenizer import Tokens
@@ -42,6 +44,7 @@ class Network:
         self.budget = CPU_TOKENS if device._shares_host_memory else GPU_TOKENS
 
         def forward(packed: Any, tokens: int, longest: int) -> Any:
+            packed = copy(packed)  # Else each op would upload its part.
             ids, places, rest = packed[:tokens], packed[tokens : 2 * tokens], packed[2 * tokens :]
             count = rest.shape[0] // 3
             starts, sizes, offsets = rest[:count], rest[count : 2 * count], rest[2 * count :]
@@ -91,5 +94,4 @@ class Network:
         offsets = rest[2 * count + 1 :]
         offsets[: len(ends)], offsets[len(ends) :] = ends, len(ids)
         rest[len(ends) : count] = len(ids)
-        there = asarray(packed, device=self._device)  # Else each op would upload its part.
-        return np.asarray(self._forward(there, tokens, longest))[: len(ends)]
+        return to_host_later(self._forward(packed, tokens, longest))()[: len(ends)]
