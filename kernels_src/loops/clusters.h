@@ -7,7 +7,12 @@ XPU_FN uint32_t cluster_rank(void) { return xpu_group_id(0) % CLUSTER; }
 
 #if CLUSTER > 1
 #include "gemm/hopper/pipeline.h"
-#define KERNEL_OF_CLUSTERS(params) XPU_IMPL_SIZED_KERNEL(GROUP) __cluster_dims__(CLUSTER) NAME(PARAMETERS(params))
+#if STAYS_PACKED
+#define CLUSTER_BOUNDS XPU_KERNEL __launch_bounds__(GROUP, 3)
+#else
+#define CLUSTER_BOUNDS XPU_IMPL_SIZED_KERNEL(GROUP)
+#endif
+#define KERNEL_OF_CLUSTERS(params) CLUSTER_BOUNDS __cluster_dims__(CLUSTER) NAME(PARAMETERS(params))
 
 enum { MOST_MERGES = 3 };
 __shared__ struct { uint64_t barrier; uint32_t value[8]; } mail[MOST_MERGES];

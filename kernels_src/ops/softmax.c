@@ -1,9 +1,27 @@
-/* y = softmax(x) along each row, or with LOGARITHM, log_softmax(x) */
+/* y = softmax(x) along each row, or with LOGARITHM, log_softmax(x)
+ *
+ * A cluster's groups wait for each other, so a third one on each multiprocessor pays. Its registers
+ * are there if a row of bfloat16 STAYS_PACKED, and each pass decodes it again.
+ */
 #include "loops/passes.h"
 #include "xpu/math.h"
 
+#if STAYS_PACKED
+/* The empty statements keep the compiler from holding on to the floats of the pass before. */
+XPU_FN const float* unpacked(Fetched* halves, float* v) {
+  EACH(j) if (j % 2) asm volatile("" : "+r"(halves->chunk[j / WIDTH].word[j % WIDTH / 2]));
+  EACH(j) v[j] = value_of(1, halves, j);
+  return v;
+}
+#define round_of(k, row, v) unpacked(&halves, v)
+#endif
+
 XPU_FN void process(Row* row, float* v) {
+#if STAYS_PACKED
+  Fetched halves = fetch(1, row);
+#else
   if (HELD) read_row(1, row, v);
+#endif
   float most = -0x1.fffffep127f; /* So a row of -inf has the terms 0, and not NaN. */
   EACH_ROUND(row) {
     const float* x = round_of(1, row, v);

@@ -57,6 +57,12 @@ def test_log_softmax_of_long_rows_in_place_and_off_a_vector(best, length):
     assert_same(xpu.log_softmax(there, out=there), xpu.reference.log_softmax(x[:, 1:]))
 
 
+def test_log_softmax_of_a_vocabulary_in_bfloat16_in_place(gpu):
+    x = moderate((3, 128256), 1).astype(to_numpy("bfloat16"))
+    there = xpu.asarray(x, device=gpu)
+    assert_same(xpu.log_softmax(there, out=there), xpu.reference.log_softmax(x))
+
+
 def test_a_row_too_long_to_hold_is_normed_in_place(best):
     x = moderate((2, 270_000), 1)
     there = xpu.asarray(x.copy(), device=best)

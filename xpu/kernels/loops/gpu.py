@@ -210,6 +210,10 @@ def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
         builder, teams.Rows(count, length, width, held, rotates, sums, len(operands) == 2)
     )
     span = team.cluster * team.size * team.chunks * width
+    # Decoding float16 takes a few more registers than three groups leave.
+    has_halves = operands[1].dtype == "bfloat16" and Mode.STEPPED not in modes(width)
+    if body.rereads and has_halves and team.cluster > 1 and team[:2] == (256, 8) and length <= span:
+        body = body.given(STAYS_PACKED=1)
     body = body.given(
         BAND=team.band,
         CLUSTER=team.cluster,
