@@ -49,7 +49,8 @@ def calls():
     yield "search", {"queries": x[:9, :19].copy(), "corpus": corpus, "k": 3, "metric": "l2"}
     yield "search", {"queries": np.ones(19, "i1"), "corpus": corpus.values, "k": 70}
     where = np.arange(1031) % 515 == 0
-    yield "search", {"queries": x[:9, :19].copy(), "corpus": corpus, "k": 4, "where": where}
+    for count, mask in (9, where), (2, np.stack([where, ~where])):
+        yield "search", {"queries": x[:count, :19].copy(), "corpus": corpus, "k": 4, "where": mask}
     yield "add", {"a": x, "b": x[0].astype("f2")}
     yield "gelu", {"x": x.astype("f2")}
     yield "sum", {"x": x}
