@@ -29,7 +29,7 @@ hypothesis.settings.load_profile("quick")
 _DEVICE_FIXTURES = {"device", "driven", "best"}
 # Unless XPU_TEST_THOROUGH is set, a device that is much like another runs only these tests.
 # Of the simulated GPUs, hip:3 runs all.
-_FEWER = {"opencl:.*-staged": "conformance/test_(fixed|asarray|jit)|test_weight|runtime|server"}
+_FEWER = {"opencl:.*-staged": "conformance/test_(asarray|jit)|test_weight|runtime|server"}
 _FEWER_SIMULATED = {
     "hip:0": "test_fixed|header|known_faults",
     "hip:2": "gemm/test_(fixed|matmul|attention)|header|known_faults",

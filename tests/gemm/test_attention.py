@@ -142,7 +142,8 @@ def test_a_cache_gives_the_bits_of_attention_wherever_it_is_cut(device):
 
 
 @pytest.mark.parametrize(
-    ("dim", "shared", "room"), [(64, 3, 128), (128, 9, 600), (256, 16, 130), (80, 1, 70)]
+    ("dim", "shared", "room"),
+    [(64, 3, 128), (128, 9, 70), (128, 2, 600), (256, 16, 130), (80, 1, 70)],
 )
 def test_single_tokens_in_each_form_of_a_task(best, monkeypatch, dim, shared, room):
     tile = matrix.tile
