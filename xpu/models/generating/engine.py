@@ -32,7 +32,8 @@ _LEAST_ROOM = 512  # tokens. Up to here, one program serves every length.
 # A sequence's row on the device has its last token, that one's logprob and position, and the Rule
 # for the next.
 _ROW_WORDS = 3 + len(Rule._fields)
-_POSITIONS = slice(2, 6, 3)
+_NEXT_POSITION = 3 + Rule._fields.index("position")
+_POSITIONS = slice(2, _NEXT_POSITION + 1, _NEXT_POSITION - 2)  # the last token's, and that one
 
 
 @dataclass(eq=False)
