@@ -255,7 +255,6 @@ def test_what_is_no_file_gets_its_cause(run, tmp_path, arguments, cause):
     ("arguments", "warning"),
     [
         ("index . i --model ./absent", "1 of the 2 files, such as b.pdf, will not be indexed"),
-        ("embed a.txt o.npy --model ./absent", "a.txt looks like JSON Lines"),
         ("generate ./absent Hello --top-k 5", "--top-k, --top-p and --seed do nothing without"),
     ],
 )
@@ -263,7 +262,7 @@ def test_what_a_command_passes_over_gets_a_line(tmp_path, monkeypatch, capsys, a
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["xpu", *arguments.split()])
     for name in ("a.txt", "b.pdf"):
-        (tmp_path / name).write_text('{"text": "rain"}')
+        (tmp_path / name).write_text("rain")
     with pytest.raises(SystemExit):
         cli.main()
     assert capsys.readouterr().err.startswith(f"xpu: warning: {warning}")

@@ -37,6 +37,11 @@ def test_an_empty_file_has_no_texts(tmp_path, content):
         ("a.jsonl", b'{"text": "a"}\n{"text": ', "line 2 of .* is not JSON"),
         ("a.json", b'[{"text": "a"}]', 'line 1 of .* has no string named "text"'),
         ("a.jsonl", b'{"body": "a"}', 'no string named "text"'),
+        ("a.CSV", b"id,text\n1,rain\n", "a.CSV is a table, .* save it as JSON Lines"),
+        ("a.csv", "id;text\n1;café\n".encode("cp1252"), "is a table"),
+        ("a.xlsx", b"PK\x03\x04\0\0", "is a table"),
+        ("a.jsonl.txt", RECORDS.encode(), "looks like JSON Lines, .* the ending .jsonl"),
+        ("a", b"\r\n  " + RECORDS.encode(), "looks like JSON Lines"),
         pytest.param("a.jsonl", b"[" * 10**5, "is not JSON", id="deep"),
     ],
 )
@@ -46,16 +51,10 @@ def test_what_cannot_be_read_is_refused_with_its_line(tmp_path, name, content, m
         texts.read(tmp_path / name)
 
 
-def test_json_lines_under_another_name_get_a_warning(tmp_path):
-    (tmp_path / "a.txt").write_text(RECORDS, "utf-8")
-    with pytest.warns(UserWarning, match="looks like JSON Lines"):
-        assert texts.read(tmp_path / "a.txt")[2].text == '"bare"'
-
-
-def test_a_table_is_read_as_lines_with_a_warning(tmp_path):
-    (tmp_path / "a.CSV").write_text("id,text\n1,rain\n")
-    with pytest.warns(UserWarning, match="looks like a table"):
-        assert [record.text for record in texts.read(tmp_path / "a.CSV")] == ["id,text", "1,rain"]
+def test_plain_lines_may_have_commas_tabs_and_braces(tmp_path):
+    lines = ["Rain, then sun", "wind\tand hail", '{"text": "as it is"}']
+    (tmp_path / "a.txt").write_text("\n".join(lines))
+    assert [record.text for record in texts.read(tmp_path / "a.txt")] == lines
 
 
 def test_a_folder_gives_its_visible_files(tmp_path):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, NoReturn
@@ -12,7 +11,7 @@ DOCUMENTS = (".txt", ".text", ".md", ".markdown", ".rst")
 MAX_BYTES = 1 << 30  # of all the texts that one command reads
 
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
-_TABLES = (".csv", ".tsv")
+_TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")
 _LINE_END = re.compile(r"\r?\r?\n|\r")  # str.splitlines would also cut at U+2028 and the like.
 _LIKE_A_RECORD = re.compile(r'\{.*"text"\s*:.*')
 _HOW_TO_WRITE_RECORDS = 'write one object on each line, as in {"id": "a", "text": "..."}'
@@ -28,20 +27,18 @@ def read(path: Path) -> list[Record]:
     """A record for each line, so that rows match lines. In JSON Lines, blank ones do not count."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file with a text on each line")
+    if path.suffix.lower() in _TABLES:
+        raise ValueError(
+            f"{path} is a table, and xpu does not read columns; save it as JSON Lines with one "
+            'column named "text", or as a .txt file with only a text on each line'
+        )
     stripped = [line.strip() for line in lines(path)]
     if path.suffix.lower() in _JSON_LINES:
         return [_parsed(path, number, line) for number, line in enumerate(stripped, 1) if line]
-    if path.suffix.lower() in _TABLES:
-        warnings.warn(
-            f"{path} looks like a table, but each line is read as plain text, its header too; "
-            'for one column, save it as JSON Lines with that column as "text"',
-            stacklevel=2,
-        )
-    elif stripped and _LIKE_A_RECORD.fullmatch(stripped[0]):
-        warnings.warn(
-            f"{path} looks like JSON Lines, but each line is read as plain text; "
-            "for its fields, save it with the ending .jsonl",
-            stacklevel=2,
+    if _LIKE_A_RECORD.fullmatch(next(filter(None, stripped), "")):
+        raise ValueError(
+            f"{path} looks like JSON Lines, but its name makes it plain text; "
+            "save it with the ending .jsonl"
         )
     return [Record(number, line, {}) for number, line in enumerate(stripped, 1)]
 
