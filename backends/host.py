@@ -4,6 +4,7 @@ Linux limits both through control groups (cgroups), of version 1 or 2. Groups ne
 of every enclosing group applies. Each function takes `root`, under which /proc and /sys are read.
 """
 
+import math
 import os
 import re
 import sys
@@ -44,6 +45,14 @@ def free_in_container(root: Path = _ROOT) -> int:
     """The bytes that are left below the nearest limit, or `sys.maxsize` if there is none."""
     left = (max(group.limit - group.used, 0) for group in _memory_limits(root))
     return min(left, default=sys.maxsize)
+
+
+def usable_cores(root: Path = _ROOT) -> int:
+    """The cores that this process may run on, or its container's quota if that is lower."""
+    allowed = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        allowed = len(os.sched_getaffinity(0))
+    return min([allowed, *map(math.ceil, cpu_quotas(root))])
 
 
 def cpu_quotas(root: Path = _ROOT) -> Iterator[float]:

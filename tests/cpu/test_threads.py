@@ -141,5 +141,5 @@ def test_a_bad_thread_count_is_named(monkeypatch, asked):
 
 def test_the_pool_is_no_larger_than_the_quota(monkeypatch):
     monkeypatch.delenv("XPU_THREADS", raising=False)
-    monkeypatch.setattr(host, "cpu_quotas", lambda: [64.0, 0.5])
+    monkeypatch.setattr(host, "cpu_quotas", lambda root: [64.0, 0.5])
     assert cores.threads() == 1

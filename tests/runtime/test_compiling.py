@@ -8,14 +8,15 @@ import pytest
 
 import xpu
 from tests.support.recording import IdleDriver
-from xpu.backends import cache
+from xpu.backends import cache, host
 from xpu.runtime import dispatch
 from xpu.runtime.device import Device, DeviceContext
 
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(4), raising=False)
+    monkeypatch.setattr(host, "cpu_quotas", lambda root: [])
     driver = IdleDriver("sm_80")
     driver.compiler = None
     driver.load = lambda binary, name, signature: binary
@@ -54,6 +55,14 @@ def test_one_compiler_needs_no_thread(device, monkeypatch):
         xpu.softmax(x)
     monkeypatch.setenv("XPU_COMPILERS", "1")
     xpu.jit(softmax_twice)(x)
+    assert threads == {threading.current_thread()}
+
+
+def test_a_container_with_one_core_gets_one_compiler(device, monkeypatch):
+    threads = set()
+    monkeypatch.setattr(cache, "compiled", lambda *_: threads.add(threading.current_thread()))
+    monkeypatch.setattr(host, "cpu_quotas", lambda root: [0.5])
+    xpu.jit(softmax_twice)(xpu.asarray(np.ones((4, 64), np.float32), device=device))
     assert threads == {threading.current_thread()}
 
 

@@ -1,6 +1,5 @@
 """Kernels that compile side by side, while their program is still being planned."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -11,7 +10,7 @@ _USUAL_MAX = 8  # Each compiler takes some hundreds of megabytes.
 
 
 def _max_at_once() -> int:
-    return host.count_from_environment("XPU_COMPILERS", 64) or min(os.cpu_count() or 1, _USUAL_MAX)
+    return host.count_from_environment("XPU_COMPILERS", 64) or min(host.usable_cores(), _USUAL_MAX)
 
 
 class Compiles:

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import xpu
+from xpu.backends import host
 from xpu.core.dtypes import CODES
 from xpu.runtime.device import Device
 from xpu.verification.case import Case
@@ -107,7 +107,7 @@ def check(op: str, devices: Iterable[Device], advance: Callable[[], None]) -> li
 
 @contextlib.contextmanager
 def _threads() -> Iterator[ThreadPoolExecutor]:
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    threads = ThreadPoolExecutor(min(host.usable_cores(), _MAX_THREADS))
     try:
         yield threads
     finally:
