@@ -45,6 +45,7 @@ class BlockManager:
         self._retentions: list[Retention] = []
         self._full: FullAttention | None = None  # If the model has such layers, they come first.
         self._states: RecurrentState | None = None
+        self._checkpointed: list[SlidingWindow | RecurrentState] = []
         interval = pages_for(config.checkpoint_interval)
         for index, group in enumerate(layout.groups):
             min_pages = _MIN_STATE_SLOTS if group.is_recurrent else _MIN_PAGES
@@ -52,12 +53,13 @@ class BlockManager:
             self.pools.append(pool)
             if group.is_recurrent:
                 self._states = RecurrentState(pool, interval)
-                self._retentions.append(self._states)
+                self._checkpointed.append(self._states)
             elif group.window is not None:
-                self._retentions.append(SlidingWindow(pool, index, group, interval))
+                self._checkpointed.append(SlidingWindow(pool, index, group, interval))
             else:
                 self._full = FullAttention(pool, index)
                 self._retentions.append(self._full)
+        self._retentions += self._checkpointed
 
         self._started: set[Sequence] = set()
         self._scores_by_hash: dict[bytes, NDArray[np.int32]] = {}  # of a cached page's tokens
@@ -81,7 +83,7 @@ class BlockManager:
         hashes = self.page_hashes(sequence)[:max_pages]
         num_shared = num_pages = self._full.num_cached(hashes) if self._full else len(hashes)
         # The last groups keep the least, and so say no soonest.
-        while not all(each.can_resume(hashes, num_pages) for each in reversed(self._retentions)):
+        while not all(each.can_resume(hashes, num_pages) for each in reversed(self._checkpointed)):
             num_pages -= 1
         return Prefix(num_pages, num_shared)
 

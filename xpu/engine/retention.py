@@ -18,9 +18,6 @@ _MIN_WINDOWS_PER_INTERVAL = 16  # so that checkpoints keep a small part of a lon
 
 
 class Retention(Protocol):
-    def can_resume(self, hashes: list[bytes], num_pages: int) -> bool:
-        """Whether all is cached that the token after so many pages needs."""
-
     def share(self, sequence: Sequence, num_pages: int) -> None:
         """Start a sequence after so many cached pages."""
 
@@ -48,9 +45,6 @@ class FullAttention:
     def __init__(self, pool: PagePool, table_index: int) -> None:
         self._pool = pool
         self._index = table_index
-
-    def can_resume(self, hashes: list[bytes], num_pages: int) -> bool:
-        return self.num_cached(hashes[:num_pages]) == num_pages
 
     def num_cached(self, hashes: list[bytes]) -> int:
         """From the first on."""
@@ -107,6 +101,7 @@ class SlidingWindow:
         self._first_pages: dict[Sequence, int] = {}  # the first entry of its table that it holds
 
     def can_resume(self, hashes: list[bytes], num_pages: int) -> bool:
+        """Whether the window of the token after so many pages is cached."""
         seen = hashes[max(num_pages - self._num_seen, 0) : num_pages]
         return all(each in self._pool.page_by_hash for each in seen)
 
@@ -166,6 +161,7 @@ class RecurrentState:
         self._latest: dict[Sequence, bytes] = {}  # cached only in case the text ends soon
 
     def can_resume(self, hashes: list[bytes], num_pages: int) -> bool:
+        """Whether the state after so many pages is cached."""
         return num_pages == 0 or hashes[num_pages - 1] in self._pool.page_by_hash
 
     def share(self, sequence: Sequence, num_pages: int) -> None:
