@@ -36,20 +36,8 @@ def chat(
     device: options.DeviceId = None,
 ) -> None:
     """Talk to a model. Each line is a message, and earlier turns stay in its cache."""
-    from xpu.engine.sampler import SamplingParams
-    from xpu.models import Generator
-
-    SamplingParams(  # A bad option is refused before the model loads.
-        max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
-    )
-    generating.warn_of_unused(temperature, top_k, top_p, seed)
-    generator = Generator(
-        model,
-        bits=bits,
-        device=device,
-        context_length=context_length,
-        draft=generating.draft_of(draft),
-    )
+    sampling = generating.checked_sampling(max_tokens, temperature, top_k, top_p, seed)
+    generator = generating.load(model, bits, context_length, draft, device)
     if not generator.has_chat_template:
         raise ValueError(f"{model} has no chat template; use an instruction model, or xpu generate")
     start = [{"role": "system", "content": system}] if system else []
@@ -63,14 +51,7 @@ def chat(
         asked = [*messages, {"role": "user", "content": line}]
         try:
             prompt = generator.tokenizer.encode("prompt", asked).tolist()
-            request = generator.submit(
-                prompt,
-                max_tokens=max_tokens,
-                temperature=temperature,
-                top_k=top_k,
-                top_p=top_p,
-                seed=seed,
-            )
+            request = generator.submit(prompt, **sampling)
         except ValueError as error:
             if not sys.stdin.isatty():
                 raise

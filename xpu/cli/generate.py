@@ -2,20 +2,11 @@
 
 import json
 import sys
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 import typer
 
 from xpu.cli import generating, options
-
-
-class _SamplingOptions(TypedDict):
-    max_tokens: int
-    temperature: float
-    top_k: int | None
-    top_p: float | None
-    seed: int
-    stop: list[str]
 
 
 def generate(
@@ -44,34 +35,19 @@ def generate(
 ) -> None:
     """Write a model's answer to a prompt."""
     from xpu.files import texts
-    from xpu.models import Generator
 
     if prompt is None:
         prompt = "\n".join(texts.lines_in(sys.stdin.buffer, "the standard input"))
     if not prompt.strip():
         raise ValueError("PROMPT is empty; pass it as an argument, or on the standard input")
-    generating.warn_of_unused(temperature, top_k, top_p, seed)
-    generator = Generator(
-        model,
-        bits=bits,
-        device=device,
-        context_length=context_length,
-        draft=generating.draft_of(draft),
-    )
+    sampling = generating.checked_sampling(max_tokens, temperature, top_k, top_p, seed)
+    generator = generating.load(model, bits, context_length, draft, device)
     is_chat = generator.has_chat_template and not raw
     model_input = [{"role": "user", "content": prompt}] if is_chat else prompt
-    sampling = _SamplingOptions(
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        seed=seed,
-        stop=stop or [],
-    )
     if as_json:
-        (completion,) = generator.generate([model_input], **sampling)
+        (completion,) = generator.generate([model_input], stop=stop or [], **sampling)
         print(json.dumps({**completion._asdict(), "receipt": completion.receipt}))
         return
-    for piece in generator.stream(model_input, **sampling):
+    for piece in generator.stream(model_input, stop=stop or [], **sampling):
         print(piece, end="", flush=True)
     print()

@@ -1,10 +1,13 @@
 """The arguments that the commands for decoders share."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 import typer
 
 from xpu.cli import options
+
+if TYPE_CHECKING:
+    from xpu.models import Generator
 
 Model = Annotated[str, typer.Argument(help="A model on the hub, or its folder.")]
 MaxTokens = Annotated[int, typer.Option(metavar="N", help="The most tokens of an answer.")]
@@ -35,6 +38,34 @@ def draft_of(option: str | None) -> str | Literal[False] | None:
     return False if option == "off" else option
 
 
-def warn_of_unused(temperature: float, top_k: int | None, top_p: float | None, seed: int) -> None:
+def load(
+    model: str, bits: int | None, context_length: int | None, draft: str | None, device: str | None
+) -> "Generator":
+    from xpu.models import Generator
+
+    return Generator(
+        model, bits=bits, device=device, context_length=context_length, draft=draft_of(draft)
+    )
+
+
+class Sampling(TypedDict):
+    max_tokens: int
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    seed: int
+
+
+def checked_sampling(
+    max_tokens: int, temperature: float, top_k: int | None, top_p: float | None, seed: int
+) -> Sampling:
+    """Call it first, so that a bad option is refused before the model loads."""
+    from xpu.engine.sampler import SamplingParams
+
+    sampling = Sampling(
+        max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
+    )
+    SamplingParams(**sampling)
     if temperature == 0 and (top_k, top_p, seed) != (None, None, 0):
         options.warn("--top-k, --top-p and --seed do nothing without --temperature")
+    return sampling
