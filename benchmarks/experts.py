@@ -138,6 +138,7 @@ def _prefill(name: str) -> Figure:
     seconds = _generating_seconds(_model(), make_batch, max_tokens=1)
     seeded_llama.release()
     ratio = _peer_prefill_seconds(make_batch) / seconds
+    seeded_llama.release()
     return Figure(f"{name} ({1000 * seconds:.0f} ms)", ratio, "x transformers bfloat16", 1.5)
 
 
@@ -150,6 +151,4 @@ def figures(only: str) -> Iterator[Figure]:
     }
     for name, measure in rows.items():
         if re.search(only, name):
-            seeded_llama.release()
             yield measure(name)
-            seeded_llama.release()

@@ -1,5 +1,6 @@
 """Other dense families on a GPU, with random weights in 8 bits: one text's step, and a prefill."""
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
@@ -84,8 +85,14 @@ def _decode(config: Mapping[str, object]) -> Work:
     return Work(ours, check, None, {STEP_COPY: copies}, targets, None, repeats=_STEPS)
 
 
+def _prefill(config: Mapping[str, object]) -> Work:
+    if config["model_type"] == "qwen3_5_text":
+        importlib.import_module("fla")  # transformers needs it for its DeltaNet kernels.
+    return decoders.prefill(config)
+
+
 def gpu_works() -> Iterator[tuple[str, Callable[[], Work]]]:
     for name, config in SHAPES.items():
         label = f"decoder {name} in 8 bits"
         yield f"{label}, a step of 1 x 1024 tokens", partial(_decode, config)
-        yield f"{label}, prefill of 4096 tokens", partial(decoders.prefill, config)
+        yield f"{label}, prefill of 4096 tokens", partial(_prefill, config)

@@ -86,17 +86,12 @@ def seeded(config: Mapping[str, object], bits: int = 8, drafts: bool = False) ->
     return _seeded(json.dumps(config), bits, drafts)
 
 
-def forget() -> None:
-    """The next model is a new one."""
-    _seeded.cache_clear()
-
-
 @functools.lru_cache(1)
 def _seeded(config: str, bits: int, drafts: bool) -> Generator:
+    release()  # Two models and their caches may not fit.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(config)
         _write_tokenizer(Path(folder, "tokenizer.json"), json.loads(config)["vocab_size"])
-        torch.cuda.empty_cache()
         cache_bytes = torch.cuda.get_device_properties(0).total_memory * 2 // 3
         device = "hip" if torch.version.hip else "cuda"
         return _SeededGenerator(
