@@ -265,6 +265,8 @@ def test_the_chat_command_remembers_turns_until_it_is_cleared(model):
     first = answer("Be.", "a")
     expected = first, answer("Be.", "a", first, "b"), answer("Be.", "b")
     assert done.stdout_bytes.decode() == "\n".join(expected) + "\n"
+    done = CliRunner().invoke(app, ["chat", model.name], input=" \n")
+    assert "the standard input is empty" in str(done.exception)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])

@@ -34,15 +34,17 @@ def test_an_empty_file_has_no_texts(tmp_path, content):
     [
         ("a.txt", "one\ncafé\n".encode("cp1252"), "line 2 has the byte 0xe9; save it as UTF-8"),
         ("a.txt", b"PK\x03\x04\0\0", "no plain text"),
+        ("a.txt", b"one\ntwo\0\n", "line 2 has a NUL byte"),
         ("a.jsonl", b'{"text": "a"}\n{"text": ', "line 2 of .* is not JSON"),
-        ("a.json", b'[{"text": "a"}]', 'line 1 of .* has no string named "text"'),
+        ("a.json", b'[{"text": "a"}]', "line 1 of .* starts a JSON array"),
+        ("a.json", b'[\n  {"text": "a"}\n]', "line 1 of .* starts a JSON array"),
         ("a.jsonl", b'{"body": "a"}', 'no string named "text"'),
         ("a.CSV", b"id,text\n1,rain\n", "a.CSV is a table, .* save it as JSON Lines"),
         ("a.csv", "id;text\n1;café\n".encode("cp1252"), "is a table"),
         ("a.xlsx", b"PK\x03\x04\0\0", "is a table"),
         ("a.jsonl.txt", RECORDS.encode(), "looks like JSON Lines, .* the ending .jsonl"),
         ("a", b"\r\n  " + RECORDS.encode(), "looks like JSON Lines"),
-        pytest.param("a.jsonl", b"[" * 10**5, "is not JSON", id="deep"),
+        pytest.param("a.jsonl", b'{"a":' * 10**5, "is not JSON", id="deep"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_line(tmp_path, name, content, message):

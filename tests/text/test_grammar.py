@@ -258,6 +258,7 @@ def test_at_most_one_option_is_taken_and_it_is_copied():
     spec = grammar_spec(json_schema=schema)
     schema["enum"].append(2)
     assert spec == GrammarSpec("json_schema", {"enum": [1]})
+    assert spec == grammar_spec(json_schema='\ufeff{"enum": [1]}\r\n')  # as Windows saves it
 
 
 def test_a_tokenizer_that_cannot_be_constrained_is_refused(tmp_path):

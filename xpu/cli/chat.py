@@ -79,7 +79,7 @@ def _piped_lines() -> Iterator[str]:
                 is_empty = False
                 yield line.strip()
     if is_empty:
-        options.warn("the standard input is empty; pass a message on each line")
+        raise ValueError("the standard input is empty; pass a message on each line")
 
 
 def _typed_lines() -> Iterator[str]:

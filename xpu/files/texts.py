@@ -65,7 +65,11 @@ def lines_in(file: BinaryIO, path: object) -> list[str]:
             f"{error.object[error.start]:#04x}; save it as UTF-8"
         ) from None
     if "\0" in text:
-        raise ValueError(f"{path} has NUL bytes, so it is no plain text; save it as UTF-8")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"{path} is no plain text: line {line} has a NUL byte; remove those, "
+            "or save it as UTF-8 text"
+        )
     text = text.rstrip()
     if not text:
         return []
@@ -73,6 +77,11 @@ def lines_in(file: BinaryIO, path: object) -> list[str]:
 
 
 def _parsed(path: Path, number: int, line: str) -> Record:
+    if line.startswith("["):
+        raise ValueError(
+            f"line {number} of {path} starts a JSON array, which is not JSON Lines; "
+            f"{_HOW_TO_WRITE_RECORDS}"
+        )
     try:
         fields = json.loads(line)
     except (ValueError, RecursionError) as error:

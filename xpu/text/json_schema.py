@@ -33,7 +33,7 @@ def plain_schema(name: str, schema: object) -> Schema:
     if isinstance(schema, str):
         _check_length(name, len(schema))
         try:
-            schema = json.loads(schema)
+            schema = json.loads(schema.removeprefix("\ufeff"))
         except RecursionError:
             raise _too_deep(name) from None
         except ValueError as error:
