@@ -195,6 +195,22 @@ def test_a_useless_draft_model_seldom_runs_and_a_useful_one_comes_back(cpu, over
     assert engine.stats().accepted_tokens > 150
 
 
+def test_texts_learn_from_each_others_guesses_until_they_have_their_own():
+    shared = Acceptance()
+    wrong, waiting, right = (Acceptance(shared) for _ in range(3))
+    for _ in range(6):
+        wrong.record(-3.0, is_right=False)
+    assert wrong.rate < 0.1 < waiting.rate == shared.rate < 0.25
+    assert waiting.rate_at(-3.0) < 0.15
+    assert waiting.rate_at(0.0) == 0.9
+
+    for _ in range(30):
+        right.record(0.0, is_right=True)
+    for _ in range(99):
+        wrong.record(-3.0, is_right=False)
+    assert wrong.rate < waiting.rate < 0.1 < 0.85 < right.rate
+
+
 @pytest.mark.usefixtures("untraced")
 def test_a_long_prompt_is_not_read_for_a_short_answer(cpu):
     toy = Toy((FULL,), cpu)

@@ -13,35 +13,42 @@ _MAX_WEIGHT = 40  # Older tokens fade.
 
 
 class _Rate:
-    def __init__(self, value: float) -> None:
-        self.value = value
+    """A running mean, which starts from a prior rate and forgets it as tokens come."""
+
+    def __init__(self) -> None:
         self._weight = _FIRST_WEIGHT
+        self._prior_share = 1.0
+        self._measured = 0.0  # the part of the mean that its own tokens make up
+
+    def given(self, prior: float) -> float:
+        return self._measured + self._prior_share * prior
 
     def record(self, is_right: bool) -> None:
         self._weight = min(self._weight + 1, _MAX_WEIGHT)
-        self.value += (is_right - self.value) / self._weight
+        self._measured += (is_right - self._measured) / self._weight
+        self._prior_share -= self._prior_share / self._weight
 
 
 class Acceptance:
-    """A text's rates start from those of its `parent`, which hears of every token too."""
+    """A text's prior rates are those that its `parent` has now, which hears of every token too.
+
+    So texts that run together learn from each other's guesses, even before they have their own.
+    """
 
     def __init__(self, parent: Acceptance | None = None) -> None:
         self._parent = parent
-        self._overall: _Rate = _Rate(parent.rate if parent else _FIRST_OVERALL_RATE)
-        first_rates = parent.rates_by_logprob if parent else _FIRST_RATES
-        self._by_logprob: list[_Rate] = [_Rate(value) for value in first_rates]
+        self._overall = _Rate()
+        self._by_logprob = [_Rate() for _ in _FIRST_RATES]
 
     @property
     def rate(self) -> float:
-        return self._overall.value
-
-    @property
-    def rates_by_logprob(self) -> tuple[float, ...]:
-        return tuple(rate.value for rate in self._by_logprob)
+        return self._overall.given(self._parent.rate if self._parent else _FIRST_OVERALL_RATE)
 
     def rate_at(self, logprob: float) -> float:
         """Of a token to which the draft model gives this logprob."""
-        return self._by_logprob[bisect.bisect(_LOGPROB_EDGES, logprob)].value
+        index = bisect.bisect(_LOGPROB_EDGES, logprob)
+        prior = self._parent.rate_at(logprob) if self._parent else _FIRST_RATES[index]
+        return self._by_logprob[index].given(prior)
 
     def record(self, logprob: float, is_right: bool) -> None:
         self._overall.record(is_right)
