@@ -142,6 +142,12 @@ def test_passages_cover_the_file_once_in_any_of_its_forms(tmp_path):
     assert len(set(whole_lines)) == len(whole_lines) > 0.8 * len(LINES)
 
 
+def test_code_keeps_its_indentation(tmp_path):
+    (tmp_path / "a.py").write_text("if x:\n    y = 1\n" * 400)
+    passages = sequences.read_passages(tmp_path / "a.py")
+    assert all("\nif x:\n    y = 1\n" in passage for passage in passages)
+
+
 def test_little_text_gets_a_warning(cpu, source, tmp_path):
     (tmp_path / "texts.txt").write_text("\n".join(LINES[:150]))
     passages = sequences.read_passages(tmp_path / "texts.txt")

@@ -23,7 +23,7 @@ class Record(NamedTuple):
     fields: dict[str, object]  # those of a JSON object, apart from "text"
 
 
-def read(path: Path) -> list[Record]:
+def read(path: Path, keeps_indents: bool = False) -> list[Record]:
     """A record for each line, so that rows match lines. In JSON Lines, blank ones do not count."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file with a text on each line")
@@ -32,7 +32,8 @@ def read(path: Path) -> list[Record]:
             f"{path} is a table, and xpu does not read columns; save it as JSON Lines with one "
             'column named "text", or as a .txt file with only a text on each line'
         )
-    stripped = [line.strip() for line in lines(path)]
+    indented = lines(path)
+    stripped = [line.strip() for line in indented]
     if path.suffix.lower() in _JSON_LINES:
         return [_parsed(path, number, line) for number, line in enumerate(stripped, 1) if line]
     if _LIKE_A_RECORD.fullmatch(next(filter(None, stripped), "")):
@@ -40,7 +41,8 @@ def read(path: Path) -> list[Record]:
             f"{path} looks like JSON Lines, but its name makes it plain text; "
             "save it with the ending .jsonl"
         )
-    return [Record(number, line, {}) for number, line in enumerate(stripped, 1)]
+    plain = indented if keeps_indents else stripped
+    return [Record(number, line, {}) for number, line in enumerate(plain, 1)]
 
 
 def lines(path: Path) -> list[str]:

@@ -87,7 +87,7 @@ def _chat(model: Generator, content: str) -> list[Message]:
 
 def read_passages(path: Path) -> list[str]:
     """Passages from all over the file. None overlaps another."""
-    records = texts.read(path)
+    records = texts.read(path, keeps_indents=True)
     text = "\n".join(
         arguments.text(f"line {record.line} of {path}", record.text)
         for record in records
