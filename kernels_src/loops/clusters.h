@@ -16,19 +16,17 @@ XPU_FN uint32_t cluster_rank(void) { return xpu_group_id(0) % CLUSTER; }
 #endif
 #define KERNEL_OF_CLUSTERS(params) CLUSTER_BOUNDS __cluster_dims__(CLUSTER) NAME(PARAMETERS(params))
 
-/* Each merge has a mailbox of its own, with a slot for each group's value. */
-enum { MAX_MERGES = 3 };
+/* A mailbox has a slot for each group's value. Merges alternate between two, since no group can be
+ * more than one merge ahead of another. */
 __shared__ struct {
   uint64_t barrier;
   uint32_t value[8];
-} mailboxes[MAX_MERGES];
+} mailboxes[2];
 
 XPU_FN void enter_cluster(void) {
   if (xpu_local_id(0) == 0) {
     UNROLLED for (auto& box : mailboxes) mbarrier_init(shared_address(&box.barrier), 1);
     fence_barrier_init();
-    UNROLLED for (auto& box : mailboxes)
-      mbarrier_arrive_expect_tx(shared_address(&box.barrier), 4 * CLUSTER);
   }
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
@@ -36,13 +34,15 @@ XPU_FN void enter_cluster(void) {
 /* Waits until every group has set up its mailboxes. */
 XPU_FN void wait_for_cluster(void) { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/* Like team_merge, for one value from each group. `merge_index` counts the calls. */
+/* Like team_merge, for one value from each group. `merge_index` counts the calls. A barrier of the
+ * group must come between two of them. */
 XPU_FN uint32_t cluster_merge(int op, uint32_t merge_index, uint32_t value) {
   const uint32_t tid = xpu_local_id(0);
-  const uint32_t barrier = shared_address(&mailboxes[merge_index].barrier);
+  auto& box = mailboxes[merge_index % 2];
+  const uint32_t barrier = shared_address(&box.barrier);
   if (merge_index == 0) wait_for_cluster();
   if (tid < CLUSTER) {
-    const uint32_t slot = shared_address(&mailboxes[merge_index].value[cluster_rank()]);
+    const uint32_t slot = shared_address(&box.value[cluster_rank()]);
     asm volatile(
         "{ .reg .b32 to, barrier;\n"
         "mapa.shared::cluster.u32 to, %0, %2;\n"
@@ -50,10 +50,10 @@ XPU_FN uint32_t cluster_merge(int op, uint32_t merge_index, uint32_t value) {
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [barrier]; }"
         :: "r"(slot), "r"(barrier), "r"(tid), "r"(value) : "memory");
   }
-  mbarrier_wait(barrier, 0);
+  if (tid == 0) mbarrier_arrive_expect_tx(barrier, 4 * CLUSTER);
+  mbarrier_wait(barrier, merge_index / 2 % 2);
   uint32_t values[CLUSTER];
-  UNROLLED for (int rank = 0; rank < CLUSTER; rank++)
-    values[rank] = mailboxes[merge_index].value[rank];
+  UNROLLED for (int rank = 0; rank < CLUSTER; rank++) values[rank] = box.value[rank];
   MERGE_IN_PAIRS(op, values, CLUSTER);
   return values[0];
 }

@@ -2,7 +2,7 @@
  *
  * A BAND of neighbouring lanes takes CHUNKS consecutive runs of BAND chunks. So a run is whole
  * cache sectors, and a band's share is a subtree of a sum, which the team merges with one value
- * from each band. A CLUSTER of groups holds a row in consecutive parts. A FULL row fills every
+ * from each band. A CLUSTER of groups takes a tile in consecutive parts. A FULL row fills every
  * thread's array, and a RAGGED one may end inside a chunk.
  *
  * A cluster's groups wait for each other, so a third one on each multiprocessor pays. There are
@@ -12,6 +12,7 @@
 #include "loops/clusters.h"
 
 #define SPAN (CHUNKS * WIDTH)
+#define TILE_LENGTH (CLUSTER * TEAM * SPAN)
 #define EACH(j) UNROLLED for (int j = 0; j < SPAN; j++)
 #define EACH_INSIDE EACH
 #define EACH_HEAVY EACH
@@ -33,7 +34,7 @@ typedef struct {
 /* The column of the first element in this thread's array. */
 XPU_FN uint32_t first_column(const Row* row) {
   const uint32_t chunk = team_member() / BAND * BAND * CHUNKS + team_member() % BAND;
-  return (row->tile + cluster_rank()) * TEAM * SPAN + chunk * WIDTH;
+  return (row->tile * CLUSTER + cluster_rank()) * TEAM * SPAN + chunk * WIDTH;
 }
 
 /* Element j of the array is this many columns past the first. */
@@ -127,6 +128,7 @@ XPU_FN void store_tile(int k, const Row* row, const float* v) {
   } while (0)
 
 XPU_FN void round_like(int k, const Row* row, float* v) {
+  if (size_of(k) != 2) return;
   Fragment x;
   UNROLLED for (int i = 0; i < CHUNKS; i++) x.chunk[i] = chunk_of(k, v, i);
   EACH(j) v[j] = value_of(k, &x, j);
@@ -155,7 +157,7 @@ XPU_FN uint32_t tile_merge(int op, Row* row, int k, const uint32_t* terms) {
     if (op == ADD_FLOATS) runs[i] = lanes_merge(op, runs[i], 1, BAND);
   }
   MERGE_IN_PAIRS(op, runs, CHUNKS);
-  if (op != ADD_FLOATS) runs[0] = lanes_merge(op, runs[0], 1, BAND);
+  if (op != ADD_FLOATS && !merges_at_once(op)) runs[0] = lanes_merge(op, runs[0], 1, BAND);
   const uint32_t merge_index = row->merges++;
   const uint32_t of_team = team_merge(op, row->scratch + merge_index % 2 * TEAM_WORDS, runs[0]);
   return cluster_merge(op, merge_index, of_team);
@@ -190,7 +192,7 @@ XPU_FN uint32_t tile_max_abs(int k, Row* row, const float* v) {
     const uint32_t has_row = TEAM == GROUP || index < layout.size;        \
     const Cursor cursor = locate(&layout, pointers, has_row ? index : 0); \
     const uint32_t length = has_row ? layout.length : 0;                  \
-    const uint32_t tiles = HELD ? 1 : cdiv(layout.length, TEAM * SPAN);   \
+    const uint32_t tiles = HELD ? 1 : cdiv(layout.length, TILE_LENGTH);   \
     Fragment packed;                                                      \
     Row row = {&layout, cursor, length, 0, tiles, scratch, 0, &packed};   \
     ROW_ARRAY(v);                                                         \

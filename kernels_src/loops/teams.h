@@ -46,12 +46,21 @@ XPU_FN uint32_t lanes_merge(int op, uint32_t value, uint32_t from, uint32_t to) 
 #define BAND 1 /* So many neighbouring members bring the same value to a merge. */
 #endif
 
+/* From Ampere on, one instruction finds the largest of a warp's words. */
+#if XPU_NATIVE_LANES && __CUDA_ARCH__ >= 800 && TEAM >= 32
+XPU_FN int merges_at_once(int op) { return op == MAX_WORD; }
+XPU_FN uint32_t warp_max(uint32_t value) { return __reduce_max_sync(0xFFFFFFFFu, value); }
+#else
+XPU_FN int merges_at_once(int op) { return 0; }
+XPU_FN uint32_t warp_max(uint32_t value) { return value; }
+#endif
+
 /* Gives each member the `merge` of all members' values, in pairs of neighbours. The whole group
  * must call it, and two calls in a row must not use the same scratch. */
 XPU_FN uint32_t team_merge(int op, XPU_SHARED_PTR uint32_t* scratch, uint32_t value) {
   uint32_t tid = xpu_local_id(0);
 #if XPU_NATIVE_LANES
-  value = lanes_merge(op, value, BAND, min_u32(TEAM, 32));
+  value = merges_at_once(op) ? warp_max(value) : lanes_merge(op, value, BAND, min_u32(TEAM, 32));
 #if TEAM > 32
   if (tid % 32 == 0) scratch[tid / 32] = value;
   xpu_barrier();
@@ -59,7 +68,7 @@ XPU_FN uint32_t team_merge(int op, XPU_SHARED_PTR uint32_t* scratch, uint32_t va
   enum { WARPS = TEAM / 32 };
   enum { LEAVES = WARPS > 16 ? 32 : WARPS > 8 ? 16 : WARPS > 4 ? 8 : WARPS > 2 ? 4 : 2 };
   value = tid % LEAVES < WARPS ? scratch[tid / TEAM * WARPS + tid % LEAVES] : neutral(op);
-  value = lanes_merge(op, value, 1, LEAVES);
+  value = merges_at_once(op) ? warp_max(value) : lanes_merge(op, value, 1, LEAVES);
 #endif
 #elif TEAM > 1
   /* Two rounds, each over about the square root of the team, take two barriers at any size. */

@@ -99,6 +99,8 @@ def test_rope_in_place_on_transposed_heads(best):
     assert_same(there, xpu.reference.rope(x.transpose(0, 2, 1, 3), np.arange(9), frequencies))
 
 
-@pytest.mark.parametrize(("rows", "length"), [(17, 768), (17, 3000), (17, 32000), (2, 151936)])
+@pytest.mark.parametrize(
+    ("rows", "length"), [(17, 768), (17, 3000), (17, 32000), (2, 151936), (1, 530000)]
+)
 def test_softmax_of_rows_that_a_gpu_shares_out_in_different_ways(best, rows, length):
     check("softmax", best, x=(moderate((rows, length), 1) / 16).astype(to_numpy("bfloat16")))

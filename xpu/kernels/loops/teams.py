@@ -95,14 +95,14 @@ def _for_throughput(rows: Rows, band: int, min_size: int, max_size: int) -> Team
 
 
 def _for_long_rows(rows: Rows, band: int, max_size: int, max_cluster: int) -> Team:
-    """A cluster holds the row if it can. Otherwise one group takes it tile by tile."""
+    """A cluster holds the row if it can. Otherwise it is taken tile by tile."""
     chunks = 2 * rows.max_chunks if rows.has_one_input else rows.max_chunks
     size = max(next_power_of_two(cdiv(rows.chunks, chunks * max_cluster)), 128)
     if size <= max_size and max_cluster > 1:
         return Team(size, chunks, band, cdiv(rows.chunks, size * chunks))
     # Each chunk of each operand takes registers for its address.
     chunks = rows.max_chunks if rows.has_one_input else min(rows.max_chunks, 4)
-    return Team(max_size, chunks, band)
+    return Team(max_size, chunks, band, max_cluster if rows.num_rows <= _FEW_ROWS else 1)
 
 
 def _fitted(rows: Rows, chunks: int, min_size: int, band: int) -> Team:
