@@ -9,6 +9,7 @@ import xpu
 from tests.support.compare import assert_same
 from tests.support.recording import idle_device, launches_of
 from xpu.core.dtypes import to_numpy
+from xpu.ops.experts import weighted_sum
 from xpu.ops.weight import Weight
 from xpu.runtime import program
 from xpu.verification.inputs import floats, groups, moderate
@@ -114,6 +115,54 @@ def test_the_other_operand_has_any_layout_and_dtype(best, n, dtype, other):
     assert_bits_stay(layer, best, *arguments)
     fused, plain = launches(layer, *arguments)
     assert fused == plain - 2
+
+
+def sandwich(x, w, gain):
+    """Gemma has a norm after each block too."""
+    for _ in range(2):
+        x = xpu.add(x, xpu.rms_norm(xpu.linear(xpu.rms_norm(x, gain), w), gain, 1e-5))
+    return (x,)
+
+
+def test_a_norm_joins_the_add_and_the_norm_after_it(driven):
+    x = groups((25, SIDE), "float32", 4)
+    assert_bits_stay(sandwich, driven, x, weight(), GAIN)
+    assert launches(sandwich, x, weight(), GAIN) == (5, 10)
+
+
+def test_those_norms_take_rows_that_are_not_held(best):
+    def layer(x, branch, w, gain):
+        x = xpu.add(xpu.rms_norm(branch, gain), x)
+        return x, xpu.linear(xpu.rms_norm(x, gain), w)
+
+    x, branch, gain, w = moderate((4, 2, 66000), 4)
+    assert_bits_stay(layer, best, x, branch, xpu.reference.quantize_dynamic(w), gain[0])
+
+
+def gated_heads(z, heads, w, gains):
+    return (xpu.linear(xpu.multiply(xpu.silu(z), xpu.rms_norm(heads, gains).reshape(z.shape)), w),)
+
+
+@pytest.mark.parametrize(("rows", "num_heads"), [(3, 9), (70, 8)])
+def test_a_gate_norms_the_heads_that_it_multiplies(best, rows, num_heads):
+    length = num_heads * 128
+    heads = moderate((rows, num_heads, 128), 5)
+    heads[1:3] = groups((2 * num_heads, 128), "float32", 6).reshape(2, num_heads, 128)
+    w = Weight(moderate((8, length), 7), device="numpy")
+    arguments = moderate((rows, length), 4) / 32, heads, w, moderate((num_heads, 128), 8)
+    assert_bits_stay(gated_heads, best, *arguments)
+    assert launches(gated_heads, *arguments) == (2, 5)
+
+
+def test_the_sum_of_experts_joins_one_add_after_it(driven):
+    def layer(x, y, rows, weights, w):
+        return (xpu.linear(xpu.add(xpu.add(x, weighted_sum(y, rows, weights)), x), w),)
+
+    x, y = moderate((3, 256), 4), moderate((6, 256), 5)
+    rows, w = np.int32([[5, 0], [2, 4], [1, 3]]), Weight(y, device="numpy")
+    arguments = x, y, rows, moderate((3, 2), 6), w
+    assert_bits_stay(layer, driven, *arguments)
+    assert launches(layer, *arguments) == (4, 5)
 
 
 def test_a_split_k(best):

@@ -88,12 +88,15 @@ class WeightedSum(NamedTuple):
     y: View
     rows: View
     weights: View
+    residual: View | None = None  # It is dense, and is added to the sums.
 
     def plan(self, builder: Builder) -> None:
         num_tokens, top_k = self.rows.shape
         length = self.y.shape[1]
-        is_aligned = self.y.narrowed(1, 0, 1).is_aligned(_CHUNK)
-        defines = {"TOP_K": top_k, "ALIGNED": int(is_aligned)}
+        residual = self.residual
+        matrices = [self.y, residual] if residual else [self.y]
+        is_aligned = all(view.narrowed(1, 0, 1).is_aligned(_CHUNK) for view in matrices)
+        defines = {"TOP_K": top_k, "ALIGNED": int(is_aligned), "ADDS": int(residual is not None)}
         group = _group_for(builder, self.sums.size // 1024)
         for start, count in _token_cuts(builder, num_tokens, top_k * length):
             groups = count if _is_cpu(builder) else cdiv(count * length // 4, group)
@@ -102,6 +105,7 @@ class WeightedSum(NamedTuple):
                 "y": self.y,
                 "rows": self.rows.narrowed(0, start, count),
                 "weights": self.weights.narrowed(0, start, count),
+                "residual": residual.narrowed(0, start, count) if residual else UNUSED,
             }
             sizes = Sizes(count, length, self.y.shape[0])
             _launch(builder, "weighted_sum.c", defines, results, inputs, sizes, groups, group)

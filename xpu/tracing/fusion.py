@@ -3,6 +3,9 @@
 Before the product, its rows are quantized once for all the linears that take them, by the kernel of
 the norm, activation or gate that makes them. After it, any other activation and an add or a
 multiply go into its epilogue. A grouped linear has only the first of these.
+
+Two kinds of add join the kernel before them too: that of an rms_norm's result, which may then join
+the next norm, and that of the experts' weighted sum.
 """
 
 from __future__ import annotations
@@ -15,13 +18,14 @@ from typing import NamedTuple
 from xpu.core.overlap import overlaps
 from xpu.core.view import Buffer, View, dense_view
 from xpu.kernels import linear
+from xpu.kernels.experts import WeightedSum
 from xpu.kernels.gemm.problem import ACTIVATIONS, OPERATORS, FusedEpilogue
 from xpu.kernels.grouped_linear import GroupedLinear
 from xpu.kernels.linear import Linear
 from xpu.kernels.maps import Binary, Unary
 from xpu.kernels.operation import Operation
 from xpu.kernels.quantize import quantized_rows
-from xpu.kernels.rows import Gate, Norm, Normalize
+from xpu.kernels.rows import AddNormed, Gate, Norm, Normalize, with_head_norm
 from xpu.runtime.program import Builder
 from xpu.signatures.gemm import Rows
 from xpu.tracing.trace import Node, views_in
@@ -96,6 +100,10 @@ def fuse(builder: Builder, steps: Sequence[Step], temporaries: Collection[Buffer
         fuser.fuse_epilogue(index)
     for index in linears:
         fuser.fuse_gate_before(index)
+        fuser.fuse_head_norm_before(builder, index)
+    for index in range(1, len(steps)):
+        fuser.fuse_add(index)
+        fuser.fuse_add_before_norm(index)
 
 
 class _LastUse(NamedTuple):
@@ -240,6 +248,77 @@ class _Fuser:
                 self._steps[activator].fuse_into(self._steps[index])
                 self._steps[multiplier].fuse_into(self._steps[index])
                 return
+
+    def fuse_head_norm_before(self, builder: Builder, index: int) -> None:
+        """A gate takes on the norm of the heads that it multiplies."""
+        codes = self._steps[index].makes_codes
+        gate = codes.prologue if codes else None
+        if not (codes and isinstance(gate, Gate) and gate.other):
+            return
+        other = gate.other
+        writer = self._uses[other.buffer][0] if self._uses[other.buffer] else index
+        step = self._steps[writer]
+        if not isinstance(step.operation, Normalize):
+            return
+        (normed,) = step.writes
+        is_whole = other.offset == normed.offset and other.size == normed.size
+        if (
+            self._sole_reader(other.buffer, writer) is not None
+            and normed.buffer is other.buffer
+            and is_whole
+            and other.is_contiguous
+            and normed.is_contiguous
+            and self._unwritten(step.reads, writer, index)
+        ):
+            longer = with_head_norm(builder, gate, step.operation)
+            if longer:
+                codes.prologue = longer
+                step.fuse_into(self._steps[index])
+
+    def fuse_add(self, index: int) -> None:
+        """An add takes on the step just before it, if that only makes one of its terms."""
+        before, step = self._steps[index - 1 : index + 1]
+        add, maker = step.operation, before.operation
+        if not (isinstance(add, Binary) and isinstance(maker, Normalize | WeightedSum)):
+            return
+        (term,) = before.writes
+        residual = add.b if add.a.buffer is term.buffer else add.a
+        if not (
+            add.function == "add"
+            and add.y.dtype == "float32"
+            and _are_alike(add.y, add.a, add.b)
+            and _elements(term) in (_elements(add.a), _elements(add.b))
+            and self._sole_reader(term.buffer, index - 1) == index
+            and residual.buffer is not term.buffer
+            and not any(overlaps(add.y, view) for view in (residual, *before.reads))
+        ):
+            return
+        if isinstance(maker, WeightedSum):
+            if maker.residual or not (add.y.is_contiguous and residual.is_contiguous):
+                return
+            step.operation = maker._replace(sums=add.y, residual=residual)
+        else:
+            norm = maker.norm
+            if norm.subtracts_mean or not _are_alike(maker.x, add.y):
+                return
+            step.operation = AddNormed(add.y, residual, maker.x, norm.weight, norm.eps)
+        step.dispatch_row = before.dispatch_row
+        step.reads = [residual, *before.reads]
+        before.fuse_into(step)
+
+    def fuse_add_before_norm(self, index: int) -> None:
+        """A norm that quantizes takes on the AddNormed just before it, which makes its rows."""
+        before, step = self._steps[index - 1 : index + 1]
+        source, codes = before.operation, step.makes_codes
+        if not (isinstance(source, AddNormed) and codes and isinstance(codes.prologue, Norm)):
+            return
+        norm = codes.prologue
+        inputs = [*before.reads, norm.weight, norm.eps, norm.bias or norm.eps]
+        writes_an_input = any(overlaps(a, b) for a in (source.y, *step.writes) for b in inputs)
+        is_in_place = any(overlaps(source.y, view) for view in step.writes)
+        if _elements(codes.x) == _elements(source.y) and not (writes_an_input or is_in_place):
+            codes.prologue = norm._replace(source=source)
+            before.fuse_into(step)
 
     def _unwritten(self, views: Sequence[View], after: int, before: int) -> bool:
         """Whether no step between the two writes to them."""
