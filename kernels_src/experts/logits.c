@@ -92,11 +92,11 @@ KERNEL(const Sizes sizes) {
 }
 
 #else
+#include "latency.h"
 
-/* A thread starts the loads of AHEAD steps before it uses the first. */
-enum { AHEAD = LOGITS_HELD == 1 ? 16 : LOGITS_HELD <= 8 ? 8 : 1 };
 enum { ROUND = LOGITS_HELD < 16 ? LOGITS_HELD : 16 }; /* logits that a team finishes at once */
 
+/* A thread starts the loads of up to AHEAD steps before it uses the first. */
 XPU_FN void add_steps(float* sums, const Row* tokens, const Row* experts, uint32_t k, int steps) {
   float x[AHEAD][TEAM_TOKENS], w[AHEAD][TEAM_EXPERTS];
   UNROLLED for (int s = 0; s < AHEAD; s++) {
@@ -112,7 +112,7 @@ XPU_FN void add_steps(float* sums, const Row* tokens, const Row* experts, uint32
   }
 }
 
-KERNEL(const Sizes sizes) {
+LATENCY_KERNEL(const Sizes sizes) {
   XPU_SHARED float partials[DOWN * ACROSS][ROUND][SUMS + 1];
   const uint32_t team = xpu_local_id(0) / SUMS;
   const uint32_t lane = xpu_local_id(0) % SUMS;
@@ -123,8 +123,10 @@ KERNEL(const Sizes sizes) {
   UNROLLED for (int e = 0; e < TEAM_EXPERTS; e++)
     experts[e] = row_of(POINTER(WEIGHT), corner.expert + e, sizes.limit, sizes.length);
 #if __CUDA_ARCH__ >= 900 /* A decode's weight is on its way while the kernel before still runs. */
-  ROLLED for (uint32_t k = 32 * lane; LOGITS_HELD == 1 && k < sizes.length; k += 32 * SUMS)
-    asm volatile("prefetch.global.L2 [%0];" :: "l"(experts[0] + k));
+  ROLLED for (uint32_t k = 32 * lane; !corner.token && k < sizes.length; k += 32 * SUMS) {
+    UNROLLED for (int e = 0; e < TEAM_EXPERTS; e++)
+      asm volatile("prefetch.global.L2 [%0];" :: "l"(experts[e] + k));
+  }
 #endif
   wait_for_previous_grid();
 
@@ -132,6 +134,8 @@ KERNEL(const Sizes sizes) {
   uint32_t k = lane;
   ROLLED for (; k + (AHEAD - 1) * SUMS < sizes.length; k += AHEAD * SUMS)
     add_steps(sums, tokens, experts, k, AHEAD);
+  ROLLED for (; AHEAD > 8 && k + 7 * SUMS < sizes.length; k += 8 * SUMS)
+    add_steps(sums, tokens, experts, k, 8);
   ROLLED for (; AHEAD > 1 && k < sizes.length; k += SUMS) add_steps(sums, tokens, experts, k, 1);
 
   UNROLLED for (int first = 0; first < LOGITS_HELD; first += ROUND) {

@@ -60,23 +60,37 @@ KERNEL(const Sizes sizes) {
 }
 
 #else
+/* The experts of WIDTH pairs. A warp's lanes read different lines, so wide loads save L1's time. */
+XPU_FN void load_experts(uint32_t* experts, Bytes ids, uint32_t first) {
+#if WIDTH == 4
+  const Words4 words = *(XPU_GLOBAL Words4*)((Words)ids + first);
+  experts[0] = min_u32(words.x, EXPERTS - 1), experts[1] = min_u32(words.y, EXPERTS - 1);
+  experts[2] = min_u32(words.z, EXPERTS - 1), experts[3] = min_u32(words.w, EXPERTS - 1);
+#else
+  experts[0] = expert_of(ids, first);
+#endif
+}
+
 /* Each thread takes a run of neighbouring pairs, and places them after those of earlier threads. */
 KERNEL(const Sizes sizes) {
   XPU_SHARED uint32_t counts[EXPERTS];
   XPU_SHARED uint32_t matches[GROUP];
   const uint32_t expert = xpu_group_id(0);
-  const uint32_t run = cdiv(sizes.items, GROUP) | 1; /* Odd runs start in different banks. */
+  /* Runs of an odd number of loads start in different banks. */
+  const uint32_t run = (cdiv(sizes.items, GROUP * WIDTH) | 1) * WIDTH;
   const uint32_t first = own_thread() * run;
   const uint32_t end = min_u32(first + run, sizes.items);
   SHARED_OUT(i, EXPERTS) counts[i] = 0;
   xpu_barrier();
   wait_for_previous_grid();
 
-  uint32_t own_matches = 0;
-  _Pragma("unroll 8") for (uint32_t pair = first; pair < end; pair++) {
-    const uint32_t id = expert_of(POINTER(EXPERT_IDS), pair);
-    if (id <= expert) xpu_atomic_add_u32(&counts[id], 1);
-    own_matches += id == expert;
+  uint32_t own_matches = 0, ids[WIDTH];
+  _Pragma("unroll 4") for (uint32_t pair = first; pair < end; pair += WIDTH) {
+    load_experts(ids, POINTER(EXPERT_IDS), pair);
+    UNROLLED for (int i = 0; i < WIDTH; i++) {
+      if (ids[i] <= expert) xpu_atomic_add_u32(&counts[ids[i]], 1);
+      own_matches += ids[i] == expert;
+    }
   }
   matches[own_thread()] = own_matches;
   xpu_barrier();
@@ -89,9 +103,11 @@ KERNEL(const Sizes sizes) {
   if (!own_matches) return;
   uint32_t row = start.row;
   _Pragma("unroll 8") for (uint32_t i = 0; i < own_thread(); i++) row += matches[i];
-  _Pragma("unroll 8") for (uint32_t pair = first; pair < end; pair++) {
-    if (expert_of(POINTER(EXPERT_IDS), pair) == expert)
-      place(POINTER(TOKENS), POINTER(ROWS), pair, row++);
+  _Pragma("unroll 4") for (uint32_t pair = first; pair < end; pair += WIDTH) {
+    load_experts(ids, POINTER(EXPERT_IDS), pair);
+    UNROLLED for (int i = 0; i < WIDTH; i++) {
+      if (ids[i] == expert) place(POINTER(TOKENS), POINTER(ROWS), pair + i, row++);
+    }
   }
 }
 #endif

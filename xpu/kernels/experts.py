@@ -9,6 +9,7 @@ from xpu.core.view import View
 from xpu.kernels.loops.elementwise import elementwise
 from xpu.kernels.loops.layout import Body
 from xpu.kernels.placement import UNUSED, staged
+from xpu.runtime import dispatch
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
 from xpu.runtime.spec import Defines, KernelSpec, u32
@@ -18,6 +19,7 @@ _CHUNK = 16  # bytes that a GPU's thread copies at once
 _TASK_BYTES = 64 << 10  # Less is not worth waking a CPU's core for.
 _FMAS_PER_ELEMENT = 16  # A loop spends as long on an element as the router does on so many.
 _FEW_TOKENS = 16  # Up to here, all that counts on a GPU is the latency of one logit.
+_MANY_PAIRS = 16384  # On an H200, 512 threads sort twice so many in 12 us, and 256 in 17.
 _CLAMPED_SWIGLU = Body(
     "experts/clamped_swiglu.c", ("y", "gate", "up", "alpha", "limit"), dependent=True, heavy=True
 )
@@ -38,6 +40,7 @@ class _LogitTile(NamedTuple):
     experts: int
     down: int
     across: int
+    ahead: int = 1  # steps whose loads a GPU's thread starts at once
 
 
 class Route(NamedTuple):
@@ -74,11 +77,15 @@ class SortPairs(NamedTuple):
 
     def plan(self, builder: Builder) -> None:
         expert_ids, num_experts, block_rows = self.arguments
-        defines = {"EXPERTS": num_experts, "TOP_K": expert_ids.shape[1]}
+        top_k = expert_ids.shape[1]
+        is_in_chunks = top_k % 4 == 0 and expert_ids.narrowed(1, 0, 1).is_aligned(_CHUNK)
+        defines = {"EXPERTS": num_experts, "TOP_K": top_k, "WIDTH": 4 if is_in_chunks else 1}
         results = {"tokens": self.tokens, "rows": self.rows, "blocks": self.blocks}
         sizes = Sizes(expert_ids.size, block_rows, self.blocks.shape[0])
         groups = 1 if _is_cpu(builder) else num_experts
         group = _group_for(builder, expert_ids.size // 8)
+        if not _is_cpu(builder) and expert_ids.size > _MANY_PAIRS and builder.info.max_group >= 512:
+            group = 512
         inputs = {"expert_ids": expert_ids}
         _launch(builder, "sort.c", defines, results, inputs, sizes, groups, group)
 
@@ -147,6 +154,7 @@ def _router_logits(builder: Builder, x: View, weight: View) -> View:
         "TEAM_EXPERTS": tile.experts,
         "DOWN": tile.down,
         "ACROSS": tile.across,
+        "AHEAD": tile.ahead,
     }
     groups_down = cdiv(num_tokens, tile.tokens * tile.down)
     groups = groups_down * cdiv(num_experts, tile.experts * tile.across)
@@ -162,11 +170,15 @@ def _logit_tile(builder: Builder, num_tokens: int) -> _LogitTile:
         if num_tokens == 1:
             return _LogitTile(1, 4, down=1, across=4)
         return _LogitTile(4, 2, down=4, across=8)
-    if num_tokens <= _FEW_TOKENS:
-        return _LogitTile(1, 1, down=1, across=2)
-    if num_tokens < 4 * builder.info.units or builder.default_group < 256:
-        return _LogitTile(4, 2, down=1, across=2)
-    return _LogitTile(8, 8, down=2, across=4)
+    if num_tokens <= _FEW_TOKENS or builder.default_group < 128:
+        tile = _LogitTile(1, 1, down=1, across=2, ahead=64)
+    elif num_tokens < 4 * builder.info.units:
+        tile = _LogitTile(4, 4, down=2, across=2, ahead=16)
+    else:
+        tile = _LogitTile(8, 8, down=1, across=2, ahead=4)
+    # Those loads fill 128 registers, which an OpenCL device may not have.
+    has_lanes = dispatch.has_lanes(builder.device.backend)
+    return tile if has_lanes else tile._replace(ahead=tile.ahead // 4)
 
 
 def _token_cuts(builder: Builder, num_tokens: int, elements: int) -> list[tuple[int, int]]:
