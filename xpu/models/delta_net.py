@@ -67,19 +67,21 @@ class DeltaNetConfig:
 
 
 class GatedDeltaNet(NamedTuple):
-    in_proj_qkvz: Linear
-    in_proj_ab: Linear
+    in_proj: Linear  # It gives q, k, v, z, a and b.
+    in_proj_ab: Linear  # a and b in 8 bits, for when in_proj has 4
     conv_weight: Array  # (kernel_size, qkv_size)
     a_log: Array
     dt_bias: Array
-    norm: RMSNorm
+    norm: RMSNorm  # with a row of gains for each head, so that it fuses with the gate
     out_proj: Linear
     config: DeltaNetConfig
 
     def __call__(self, x: Array, batch: Batch, states: Array) -> Array:
         config, num_tokens = self.config, x.shape[0]
-        qkvz, ab = self.in_proj_qkvz(x), self.in_proj_ab(x)
-        qkv, z = qkvz[:, : config.qkv_size], qkvz[:, config.qkv_size :]
+        projected, z_end = self.in_proj(x), config.qkv_size + config.value_size
+        qkv, z = projected[:, : config.qkv_size], projected[:, config.qkv_size : z_end]
+        has_8_bits = self.in_proj.weight.layout.bits == 8
+        ab = projected[:, z_end:] if has_8_bits else self.in_proj_ab(x)
         a, b = ab[:, : config.num_heads], ab[:, config.num_heads :]
         conv_states = states[:, : config.num_conv_floats]
         matrices = states[:, config.num_conv_floats :]
@@ -99,22 +101,27 @@ class GatedDeltaNet(NamedTuple):
 def load_delta_net(
     loader: TensorLoader, config: DeltaNetConfig, name: str, hidden_size: int, eps: float
 ) -> GatedDeltaNet:
-    """The small projection of the gates has 8 bits in any model: errors in a decay compound."""
+    """The small projection of the gates has 8 bits in any model: errors in a decay compound.
+
+    Both widths have the same Weights, since calibration turns the one into the other.
+    """
 
     def read_ab() -> NumpyArray:
         shape = (config.num_heads, hidden_size)
         return np.concatenate([loader.tensor(f"{name}.in_proj_{x}.weight", shape) for x in "ab"])
 
+    sizes = {f"{name}.in_proj_qkv": config.qkv_size, f"{name}.in_proj_z": config.value_size}
+    sizes |= {f"{name}.in_proj_{x}": config.num_heads for x in "ab"}
     ab_shape = (2 * config.num_heads, hidden_size)
-    qkvz_sizes = {f"{name}.in_proj_qkv": config.qkv_size, f"{name}.in_proj_z": config.value_size}
     taps = loader.tensor(f"{name}.conv1d.weight", (config.qkv_size, 1, config.kernel_size))
+    gains = loader.tensor(f"{name}.norm.weight", (config.value_dim,))
     return GatedDeltaNet(
-        in_proj_qkvz=loader.merged_linear(hidden_size, qkvz_sizes, bias=False),
+        in_proj=loader.merged_linear(hidden_size, sizes, bias=False),
         in_proj_ab=Linear(loader.weight(f"{name}.in_proj_a+in_proj_b", ab_shape, read_ab, bits=8)),
         conv_weight=loader.to_device(np.ascontiguousarray(taps[:, 0].T)),
         a_log=loader.parameter(f"{name}.A_log", (config.num_heads,)),
         dt_bias=loader.parameter(f"{name}.dt_bias", (config.num_heads,)),
-        norm=loader.rms_norm(f"{name}.norm", config.value_dim, eps),
+        norm=RMSNorm(loader.to_device(np.tile(gains, (config.num_heads, 1))), eps),
         out_proj=loader.linear(f"{name}.out_proj", config.value_size, hidden_size, bias=False),
         config=config,
     )
