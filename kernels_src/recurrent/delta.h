@@ -8,13 +8,20 @@
 enum { RUN = KEY_DIM / RUNS }; /* rows */
 
 /* A group's share. Its offsets are in floats, within one token or one state. */
-typedef struct { uint32_t sequence, head, key_offset, value_offset; int64_t state_offset; } Task;
+typedef struct { uint32_t head, key_offset, value_offset; int64_t state_offset; } Task;
 
-/* A batch ends with its longest sequences, and those start first. */
+/* Groups take the sequences in turns. A batch ends with its longest, and those start first. */
+XPU_FN uint32_t own_turn(DeltaParams params) {
+  return xpu_group_id(0) / (params.num_heads * params.strips);
+}
+
+XPU_FN uint32_t own_sequence(DeltaParams params) {
+  return params.batch.num_seqs - 1 - own_turn(params);
+}
+
 XPU_FN Task own_task(DeltaParams params) {
   const uint32_t strips = params.num_heads * params.strips, strip = xpu_group_id(0) % strips;
   Task task;
-  task.sequence = params.batch.num_seqs - 1 - xpu_group_id(0) / strips;
   task.head = strip / params.strips;
   task.key_offset = task.head / params.heads_per_key * KEY_DIM;
   task.value_offset = strip * STRIP;

@@ -37,7 +37,7 @@ XPU_FN float sum_of_squares(const float* x) {
 
 KERNEL(const DeltaParams params) {
   const Task task = own_task(params);
-  const Sequence sequence = SEQUENCE_AT(params.batch, task.sequence);
+  const Sequence sequence = SEQUENCE_AT(params.batch, own_sequence(params));
   if (sequence.start == sequence.end) return;
   const float *queries = FLOATS(Q) + task.key_offset, *keys = FLOATS(K) + task.key_offset;
   const auto query_of = [&](uint32_t t) { return queries + t * params.q_stride; };

@@ -4,26 +4,33 @@
  * Tokens come in chunks. A team of RUNS neighbouring threads fetches one token while the chunk
  * before is worked on, finds its scales, and puts it into shared memory. The group then steps
  * through the chunk. A step waits only for the sum of the key's runs. The sums of the query's runs
- * go to shared memory, and each team adds up those of its token at the end. */
+ * go to shared memory, and each team adds up those of its token at the end.
+ *
+ * A batch's few LONG sequences have a launch of their own, which is built for latency. Four warps
+ * step, one for each of a multiprocessor's schedulers, and four more only fetch. */
+#include "latency.h"
 #include "recurrent/delta.h"
 
-enum { COLUMNS = STRIP * RUNS / GROUP, CHUNK = GROUP / RUNS, QUADS = RUN / 4 };
+enum { THREADS = LONG ? GROUP / 2 : GROUP }; /* that step */
+enum { COLUMNS = STRIP * RUNS / THREADS, CHUNK = THREADS / RUNS, QUADS = RUN / 4 };
 /* A warp's sums of one token are padded, so that a team reads them from different banks. */
-enum { WARP_SUMS = 36 * COLUMNS, TOKEN_SUMS = GROUP / 32 * WARP_SUMS };
+enum { WARP_SUMS = 36 * COLUMNS, TOKEN_SUMS = THREADS / 32 * WARP_SUMS };
 
 typedef struct __attribute__((aligned(16))) { float of[4]; } Quad;
 typedef struct __attribute__((aligned(4 * COLUMNS))) { float of[COLUMNS]; } Columns;
 
 #define EACH_COLUMN(c) UNROLLED for (int c = 0; c < COLUMNS; c++)
 #define EACH_ROW(i) UNROLLED for (int i = 0; i < RUN; i++)
-#if GROUP == 128 /* Unrolled, a step decays the state while the step before waits for its sums. */
-#define STEPS _Pragma("unroll 4")
+#if LONG /* Unrolled, a step decays the state while the step before waits for its sums. */
+#define STEPS _Pragma("unroll 8")
+#define DELTA_KERNEL LATENCY_KERNEL
 #else
 #define STEPS ROLLED
+#define DELTA_KERNEL KERNEL
 #endif
 
 /* A team member's part of a token: one run of q and of k, and four columns of v. */
-typedef struct { float query[RUN], key[RUN], value[4], a, b; } Fetched;
+typedef struct { float query[RUN], key[RUN], value[4], a, b; Quad gates; } Fetched;
 
 /* Adds `count` values over RUNS threads that are `spacing` apart. The whole group must call it. */
 XPU_FN void add_runs(float* values, int count, uint32_t spacing, XPU_SHARED_PTR float* scratch) {
@@ -89,16 +96,56 @@ XPU_FN Columns times_state(const float* x, const Columns* state) {
     fetched.b = FLOATS(B)[token * params.b_stride + task.head];                                  \
   } while (0)
 
-KERNEL(const DeltaParams params) {
+/* A team member adds up the query's runs for four columns of the team's token. */
+XPU_FN void finish(FloatPointer y, XPU_SHARED_PTR const Columns* sums, uint32_t member,
+                   float scale) {
+  float results[4];
+  UNROLLED for (int j = 0; j < 4; j++) {
+    const uint32_t held = member * (4 / COLUMNS) + j / COLUMNS; /* the `columns` that has it */
+    const uint32_t first_run = held / 4 * (WARP_SUMS / COLUMNS) + held % 4;
+    float runs[RUNS];
+    UNROLLED for (int r = 0; r < RUNS; r++) runs[r] = sums[first_run + 4 * r].of[j % COLUMNS];
+    results[j] = scale * SUM_OF_RUNS(runs);
+  }
+  store_floats(y + member * 4, results, 4);
+}
+
+/* At most MAX_LONG sequences can have more than this share of the tokens. */
+XPU_FN int is_long(DeltaParams params, Bytes cu_seqlens, uint32_t index) {
+  const BatchShape batch = params.batch;
+  const uint32_t share = bound_at(batch, cu_seqlens, batch.num_seqs) / (MAX_LONG + 1);
+  const uint32_t start = bound_at(batch, cu_seqlens, index);
+  return bound_at(batch, cu_seqlens, index + 1) > start + max_u32(share, params.short_length);
+}
+
+/* The sequence of this group's turn, or num_seqs if this launch has none for it. */
+XPU_FN uint32_t find_sequence(DeltaParams params, Bytes cu_seqlens) {
+  const uint32_t num_seqs = params.batch.num_seqs, own = own_sequence(params);
+  if (!LONG) return is_long(params, cu_seqlens, own) ? num_seqs : own;
+  uint32_t found = num_seqs, seen = 0;
+  _Pragma("unroll 8") for (uint32_t index = 0; index < num_seqs; index++) {
+    if (is_long(params, cu_seqlens, index) && seen++ == own_turn(params)) found = index;
+  }
+  return found;
+}
+
+DELTA_KERNEL(const DeltaParams params) {
   XPU_SHARED Quad queries[CHUNK][KEY_DIM / 4], keys[CHUNK][KEY_DIM / 4], gates[CHUNK];
   XPU_SHARED Columns values[CHUNK][STRIP / COLUMNS], query_sums[CHUNK][TOKEN_SUMS / COLUMNS];
   XPU_SHARED float scratch[XPU_NATIVE_LANES ? 1 : COLUMNS * GROUP];
 
   if (!params.batch.reads_early) wait_for_previous_grid();
   const Task task = own_task(params);
-  const Sequence sequence = SEQUENCE_AT(params.batch, task.sequence);
-  const int has_tokens = sequence.start < sequence.end;
-  const uint32_t tid = xpu_local_id(0), warp = tid / 32, lane = tid % 32;
+  const uint32_t index = find_sequence(params, POINTER(CU_SEQLENS));
+  const Sequence sequence = SEQUENCE_AT(params.batch, min_u32(index, params.batch.num_seqs - 1));
+  const int has_tokens = index < params.batch.num_seqs && sequence.start < sequence.end;
+#if LONG && defined(XPU_IMPL_CUDA) /* The vote shows the compiler that lanes agree. */
+  const int steps = __all_sync(0xFFFFFFFFu, xpu_local_id(0) < THREADS);
+#else
+  const int steps = !LONG || xpu_local_id(0) < THREADS;
+#endif
+  const int fetches = !LONG || !steps;
+  const uint32_t tid = xpu_local_id(0) % THREADS, warp = tid / 32, lane = tid % 32;
   const uint32_t team = tid / RUNS, member = tid % RUNS;
   const uint32_t run = lane / 4, columns = warp * 4 + lane % 4;
   const uint32_t own_sums = warp * (WARP_SUMS / COLUMNS) + lane;
@@ -107,28 +154,45 @@ KERNEL(const DeltaParams params) {
 
   Columns state[RUN];
   EACH_ROW(i) EACH_COLUMN(c) state[i].of[c] = 0.0f;
-  if (has_tokens && sequence.has_source) {
+  if (steps && has_tokens && sequence.has_source) {
     EACH_ROW(i) load_floats(state[i].of, own_state + sequence.source + i * STRIP, COLUMNS);
   }
   if (params.batch.reads_early) wait_for_previous_grid();
   if (!has_tokens) return;
   Fetched fetched;
-  FETCH(fetched, sequence.start + team);
+  if (!LONG) FETCH(fetched, sequence.start + team);
   const float rate = xpu_impl_exp(FLOATS(A_LOG)[task.head]), dt_bias = FLOATS(DT_BIAS)[task.head];
 
+  uint32_t own_token = sequence.end; /* the team's, in the last chunk that was stepped through */
+  float query_scale = 0.0f;
   ROLLED for (uint32_t first = sequence.start; first < sequence.end; first += CHUNK) {
     const uint32_t count = min_u32(sequence.end - first, CHUNK);
-    float squares[2] = {sum_of_squares(fetched.query), sum_of_squares(fetched.key)};
-    add_runs(squares, 2, 1, scratch);
-    const Scales scales = scales_of(rate, fetched.a + dt_bias, fetched.b, squares[0], squares[1]);
-    put_run(queries[team], member, fetched.query);
-    put_run(keys[team], member, fetched.key);
-    UNROLLED for (int j = 0; j < 4; j++)
-      values[team][member * (4 / COLUMNS) + j / COLUMNS].of[j % COLUMNS] = fetched.value[j];
-    const Quad own_gates = {{scales.decay, scales.read, scales.write, 0.0f}};
-    if (!member) gates[team] = own_gates;
+    if (fetches) {
+      if (LONG) FETCH(fetched, first + team);
+      float squares[2] = {sum_of_squares(fetched.query), sum_of_squares(fetched.key)};
+      add_runs(squares, 2, 1, scratch);
+      const Scales scales = scales_of(rate, fetched.a + dt_bias, fetched.b, squares[0], squares[1]);
+      const Quad own_gates = {{scales.decay, scales.read, scales.write, scales.query}};
+      fetched.gates = own_gates;
+    } else {
+      const Fetched nothing = {{0.0f}}; /* Its registers are then free during the steps. */
+      fetched = nothing;
+    }
     xpu_barrier();
-    if (first + CHUNK < sequence.end) FETCH(fetched, first + CHUNK + team);
+    if (fetches) {
+      put_run(queries[team], member, fetched.query);
+      put_run(keys[team], member, fetched.key);
+      UNROLLED for (int j = 0; j < 4; j++)
+        values[team][member * (4 / COLUMNS) + j / COLUMNS].of[j % COLUMNS] = fetched.value[j];
+      if (!member) gates[team] = fetched.gates;
+    }
+    if (own_token < sequence.end)
+      finish(FLOATS(Y) + result_offset(params, task, own_token), query_sums[team], member,
+             query_scale);
+    xpu_barrier();
+    if (!LONG && first + CHUNK < sequence.end) FETCH(fetched, first + CHUNK + team);
+    if (!steps) continue;
+    own_token = first + team, query_scale = gates[team].of[3];
 
     /* A step ends with the next key's product. After a chunk's last step, that goes unused. */
     float key[RUN], query[RUN];
@@ -148,20 +212,12 @@ KERNEL(const DeltaParams params) {
       get_run(query, queries[t], run);
       query_sums[t][own_sums] = times_state(query, state);
     }
-    xpu_barrier();
-
-    if (team < count) {
-      float y[4];
-      UNROLLED for (int j = 0; j < 4; j++) {
-        const uint32_t held = member * (4 / COLUMNS) + j / COLUMNS; /* the `columns` that has it */
-        const uint32_t first_run = held / 4 * (WARP_SUMS / COLUMNS) + held % 4;
-        float runs[RUNS];
-        UNROLLED for (int r = 0; r < RUNS; r++)
-          runs[r] = query_sums[team][first_run + 4 * r].of[j % COLUMNS];
-        y[j] = scales.query * SUM_OF_RUNS(runs);
-      }
-      store_floats(FLOATS(Y) + result_offset(params, task, first + team) + member * 4, y, 4);
-    }
   }
-  EACH_ROW(i) store_floats(own_state + sequence.slot + i * STRIP, state[i].of, COLUMNS);
+  xpu_barrier();
+  if (own_token < sequence.end)
+    finish(FLOATS(Y) + result_offset(params, task, own_token), query_sums[team], member,
+           query_scale);
+  if (steps) {
+    EACH_ROW(i) store_floats(own_state + sequence.slot + i * STRIP, state[i].of, COLUMNS);
+  }
 }

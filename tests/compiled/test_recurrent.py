@@ -19,7 +19,7 @@ def prefill_and_decode(device):
         for size in ((KERNEL_SIZES[0], 4, KERNEL_SIZES[-1]) if needs.THOROUGH else (4,))
     ]
     calls += [
-        (DELTA_RULE, delta_inputs(2, 0, size)) for size in (KEY_DIMS if needs.THOROUGH else (128,))
+        (DELTA_RULE, delta_inputs(40, 0, size)) for size in (KEY_DIMS if needs.THOROUGH else (128,))
     ]
     for op, inputs in calls:
         states = xpu.asarray(np.zeros((2, op.num_floats(inputs)), np.float32), device=device)
@@ -30,6 +30,6 @@ def prefill_and_decode(device):
 @resources.on_each_gpu("sm_90", "gfx906")
 def test_the_state_stays_in_registers(arch):
     kernels = kernels_of(arch, prefill_and_decode)
-    assert {kernel.block for kernel in kernels if "delta" in kernel.file} == {64, 128}
+    assert {kernel.block for kernel in kernels if "delta" in kernel.file} == {64, 256}
     for kernel, size in resources.spills(arch, kernels).items():
         assert size <= KNOWN_SPILLS.get((arch, kernel.defines.get("KEY_DIM")), 0), kernel

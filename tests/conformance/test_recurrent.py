@@ -78,6 +78,13 @@ def test_other_key_sizes(driven, key_dim):
     check(DELTA_RULE, driven, delta_inputs(20, 4, key_dim), tables([1, 19], [2, 0], [2, 3]))
 
 
+@pytest.mark.parametrize("lengths", [(1, 49, 33, 48, 50), (40, 1, 70, 0, 36)])
+def test_long_sequences_beside_short_ones(driven, lengths):
+    """On a GPU, those with over a quarter of the tokens have a launch of their own."""
+    batch = tables(lengths, [2, -1, 0, 5, 1], [2, 3, 4, 5, 6])
+    check(DELTA_RULE, driven, delta_inputs(sum(lengths), 4), batch)
+
+
 @each_op
 def test_chunks_and_decodes_give_the_bits_of_one_prefill(device, op):
     inputs = op.inputs(40, 5)

@@ -11,10 +11,12 @@ from xpu.runtime import dispatch
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
 from xpu.runtime.spec import KernelSpec, i64, u32
-from xpu.signatures.recurrent import KERNEL_SIZES, STRIP, ConvArgs, DeltaArgs, Sequences
+from xpu.signatures.recurrent import KERNEL_SIZES, MAX_TOKENS, STRIP, ConvArgs, DeltaArgs, Sequences
 
 _VECTOR_BYTES = 16  # A GPU's thread moves so many at once.
 _CONV_TILE = KERNEL_SIZES[-1]  # tokens, so that only a sequence's first tile reads its state
+_MAX_LONG = 3  # sequences of a batch that the delta rule takes in a launch of their own
+_SHORT_LENGTH = 32  # Up to so many tokens, a sequence is not worth that launch.
 
 
 class BatchShape(NamedTuple):
@@ -42,6 +44,15 @@ class DeltaParams(NamedTuple):
     num_heads: u32
     heads_per_key: u32
     strips: u32  # of one head
+    short_length: u32  # No sequence up to it counts as long.
+
+
+class _Grid(NamedTuple):
+    file: str
+    defines: dict[str, int]
+    groups: int
+    group: int
+    smem_bytes: int = 0
 
 
 class CausalConv(NamedTuple):
@@ -68,7 +79,7 @@ class CausalConv(NamedTuple):
         defines = {"TAPS": weight.shape[0], "TILE": _CONV_TILE, "WIDTH": width, "SPAN": span}
         groups = (num_tokens // _CONV_TILE + batch.num_seqs) * cdiv(channels, span)
         inputs = {"x": x, "weight": weight, **sequences._asdict()}
-        _launch(builder, "conv.c", defines, groups, group, self.y, inputs, params)
+        _launch(builder, [_Grid("conv.c", defines, groups, group)], self.y, inputs, params)
 
 
 class GatedDeltaRule(NamedTuple):
@@ -86,6 +97,8 @@ class GatedDeltaRule(NamedTuple):
         a, b = _rows(builder, args.a), _rows(builder, args.b)
         sequences = _placed(builder, args.sequences)
         is_early = self.reads_early and sequences == args.sequences
+        has_lanes = dispatch.has_lanes(builder.device.backend)
+        may_have_long = has_lanes and num_tokens > _SHORT_LENGTH + sequences.state_slots.size
         params = DeltaParams(
             batch=_batch_shape(sequences, num_tokens, is_early),
             q_stride=_stride(q),
@@ -96,40 +109,49 @@ class GatedDeltaRule(NamedTuple):
             num_heads=num_heads,
             heads_per_key=num_heads // num_key_heads,
             strips=value_dim // STRIP,
+            short_length=_SHORT_LENGTH if may_have_long else MAX_TOKENS,
         )
 
         inputs = {"q": q, "k": k, "v": v, "a": a, "b": b, **sequences._asdict()}
         inputs["a_log"] = _vector(builder, args.a_log)
         inputs["dt_bias"] = _vector(builder, args.dt_bias)
-        file = "delta_cpu.c" if builder.variant.family is Family.CPU else "delta_gpu.c"
-        defines = {"KEY_DIM": key_dim, "STRIP": STRIP, "RUNS": RUNS}
-        groups = params.batch.num_seqs * num_heads * params.strips
-        group = _delta_group(builder, params.batch)
-        _launch(builder, file, defines, groups, group, self.y, inputs, params)
+        grids = _delta_grids(builder, key_dim, params, may_have_long)
+        _launch(builder, grids, self.y, inputs, params)
 
 
-def _delta_group(builder: Builder, batch: BatchShape) -> int:
-    """A prefill waits on each token, so it gets more threads. Decodes get wider loads instead."""
+def _delta_grids(
+    builder: Builder, key_dim: int, params: DeltaParams, may_have_long: bool
+) -> list[_Grid]:
+    defines = {"KEY_DIM": key_dim, "STRIP": STRIP, "RUNS": RUNS}
+    strips = params.num_heads * params.strips
+    groups = params.batch.num_seqs * strips
     if builder.variant.family is Family.CPU:
-        return 1
-    has_prefill = batch.num_tokens > batch.num_seqs
-    return 128 if has_prefill and dispatch.has_lanes(builder.device.backend) else 64
+        return [_Grid("delta_cpu.c", defines, groups, 1)]
+    defines["MAX_LONG"] = _MAX_LONG
+    grids = [_Grid("delta_gpu.c", defines | {"LONG": 0}, groups, 64)]
+    if may_have_long:
+        # Hopper puts two groups on some multiprocessors while others idle, which doubles the time.
+        # Shared memory that goes unused leaves room for only one.
+        spacer = builder.info.smem_bytes // 2 if "cluster" in builder.device.features else 0
+        grids.append(_Grid("delta_gpu.c", defines | {"LONG": 1}, _MAX_LONG * strips, 256, spacer))
+    return grids
 
 
 def _launch(
     builder: Builder,
-    file: str,
-    defines: dict[str, int],
-    groups: int,
-    group: int,
+    grids: list[_Grid],
     y: View,
     inputs: dict[str, View],
     params: ConvParams | DeltaParams,
 ) -> None:
     names = ("y", *inputs)
-    kernel = KernelSpec(f"recurrent/{file}", defines, names, type(params), group, dependent=True)
     with staged(builder, [y], [0]) as (placed,):
-        builder.launch(kernel, groups, {"y": placed, **inputs}, params, written=["y", "states"])
+        for file, defines, groups, group, smem_bytes in grids:
+            path, kind = f"recurrent/{file}", type(params)
+            spec = KernelSpec(
+                path, defines, names, kind, group, smem_bytes=smem_bytes, dependent=True
+            )
+            builder.launch(spec, groups, {"y": placed, **inputs}, params, written=["y", "states"])
 
 
 def _batch_shape(sequences: Sequences, num_tokens: int, reads_early: bool) -> BatchShape:
