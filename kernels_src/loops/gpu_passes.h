@@ -177,8 +177,8 @@ XPU_FN float tile_max(Row* row, const float* v) {
 
 XPU_FN uint32_t tile_max_abs(int k, Row* row, const float* v) {
   uint32_t terms[SPAN];
-  EACH(j) terms[j] = xpu_impl_bits(v[j]) & 0x7FFFFFFFu;
-  return tile_merge(MAX_WORD, row, k, terms);
+  EACH(j) terms[j] = xpu_impl_bits(v[j]);
+  return tile_merge(MAX_MAGNITUDE, row, k, terms) & 0x7FFFFFFFu;
 }
 
 /* Merges alternate between two parts of the scratch. Without lanes, a rotation needs a third. */

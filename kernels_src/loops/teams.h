@@ -4,11 +4,20 @@
 #define TEAM_WORDS (XPU_NATIVE_LANES ? (GROUP + 31) / 32 : GROUP)
 #define TEAM_SCRATCH(name) XPU_SHARED uint32_t name[TEAM_WORDS]
 
-/* The ops that merge two words. If one word is a NaN, MAX_FLOAT may give either. */
-enum { ADD_WORDS, ADD_FLOATS, MAX_WORD, MAX_FLOAT };
+/* The ops that merge two words. If one word is a NaN, MAX_FLOAT may give either.
+ * MAX_MAGNITUDE gives the bits of the larger absolute value, or those of a positive NaN. */
+enum { ADD_WORDS, ADD_FLOATS, MAX_WORD, MAX_FLOAT, MAX_MAGNITUDE };
 XPU_FN uint32_t merge(int op, uint32_t a, uint32_t b) {
   if (op == ADD_FLOATS) return xpu_impl_bits(xpu_impl_float(a) + xpu_impl_float(b));
   if (op == MAX_FLOAT) return xpu_impl_bits(xpu_impl_max(xpu_impl_float(a), xpu_impl_float(b)));
+#if defined(XPU_IMPL_CUDA) && __CUDA_ARCH__ >= 800
+  if (op == MAX_MAGNITUDE) {
+    asm("max.NaN.f32 %0, %1, %2;"
+        : "=r"(a) : "f"(xpu_abs_f32(xpu_impl_float(a))), "f"(xpu_abs_f32(xpu_impl_float(b))));
+    return a;
+  }
+#endif
+  if (op == MAX_MAGNITUDE) return max_u32(a & 0x7FFFFFFFu, b & 0x7FFFFFFFu);
   return op == ADD_WORDS ? a + b : max_u32(a, b);
 }
 

@@ -32,3 +32,32 @@ XPU_FN float gelu_f32(float x) {
                                    -0.05325429f, -0.45896626f, -1.1511225f);
   return xpu_impl_fma(-a, xpu_impl_exp2_of_negative(xpu_impl_fma(p, a, -1.0f)), positive_part(x));
 }
+
+/* gelu_f32 for a 16-bit x, whose result is then rounded to the same type.
+ *
+ * Hopper's approximate exp2 nearly halves the steps. There `a` is |x| times a scale, and the
+ * polynomial is that of gelu_f32 rescaled. With most scales, a few inputs would round the other
+ * way. A search found these, with which none does. tests/gpu/test_activations.py checks each. */
+#if __CUDA_ARCH__ == 900
+XPU_FN float gelu_by_ex2(float x, float a, float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return xpu_impl_fma(-a, exponent, positive_part(x));
+}
+
+XPU_FN float gelu_float16(float x) {
+  const float a = __saturatef(xpu_abs_f32(x) * 0.13570389f);
+  const float p = XPU_IMPL_DEGREE6(a, -1.1936789f, 7.0733104f, -17.350758f, 23.776175f, -21.309717f,
+                                   -24.92276f, -8.482605f);
+  return gelu_by_ex2(x, a, xpu_impl_fma(p, a, 1.881466f));
+}
+
+XPU_FN float gelu_bfloat16(float x) {
+  const float a = __saturatef(xpu_abs_f32(x) * 0x1p-12f);
+  const float p = XPU_IMPL_DEGREE6(a, -1.9568308e+19f, 2.0861053e+17f, -9.2061846e+14f,
+                                   2.2696087e+12f, -3.659607e+09f, -7.700176e+06f, -4714.9976f);
+  return gelu_by_ex2(x, a, xpu_impl_fma(p, a, 11.0f));
+}
+#else
+XPU_FN float gelu_float16(float x) { return gelu_f32(x); }
+XPU_FN float gelu_bfloat16(float x) { return gelu_f32(x); }
+#endif

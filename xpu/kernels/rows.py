@@ -125,13 +125,15 @@ def transform(
     defines: dict[str, int | str] = {"NORMS": 0, "SUBTRACTS_MEAN": 0, "ROTATES": int(rotates)}
     normed, weight, bias, eps = None, UNUSED, _NO_BIAS, UNUSED
     source = first if isinstance(first, AddNormed) else None
+    is_short_gelu = isinstance(first, Gate) and first.activation == "gelu" and x.itemsize == 2
     if isinstance(first, Norm):
         source = first.source
         defines.update(NORMS=1, SUBTRACTS_MEAN=int(first.subtracts_mean))
         normed, weight, bias, eps = first.result, first.weight, first.bias or _NO_BIAS, first.eps
     elif isinstance(first, Gate):
         multiplies = int(first.other is not None)
-        defines.update(ACTIVATION=f"{first.activation}_f32", MULTIPLIES=multiplies)
+        function = f"gelu_{x.dtype}" if is_short_gelu else f"{first.activation}_f32"
+        defines.update(ACTIVATION=function, MULTIPLIES=multiplies)
         weight = first.other or UNUSED
         if first.head_norm:
             defines["NORMS_HEADS"] = _HEAD_DIM
@@ -164,6 +166,7 @@ def transform(
         written=written,
         dependent=True,
         sums_rows=isinstance(first, Norm) or "NORMS_HEADS" in defines or not rotates,
+        heavy=is_short_gelu,
         padded="out" if rotates else None,
     )
     row_passes(builder, body, list(operands.values()))

@@ -29,6 +29,8 @@ VECTOR_BYTES = 16  # the widest access that a thread has
 _CACHE_LINE = 64
 _HELD_CHUNKS = 8  # for a thread, at 4 registers each
 _HELD_FLOATS = 32
+_MANY_ROWS = 8192  # From here on, a product's result may not fit L2.
+_MAX_HEAVY_LENGTH = 4096
 _NARROW_WIDTH = 2
 _STRIDED_PER_THREAD = 32
 _SCAN_GROUP = 256
@@ -241,11 +243,17 @@ def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
         width = _NARROW_WIDTH  # Narrow chunks keep a warp's accesses coalesced.
     modes = [_row_mode(view, width) for view in operands]
     is_stepped = Mode.STEPPED in modes  # Single elements take registers for their addresses.
+    max_floats = _HELD_FLOATS // 2 if is_stepped else _HELD_FLOATS
+    num_rows = layout.count_of(Loop.ROWS, operands)
+    if body.padded and "wgmma" in builder.device.features and num_rows >= _MANY_ROWS:
+        operands = [_last_row_first(view) for view in operands]
+        if body.heavy and not is_stepped and length <= _MAX_HEAVY_LENGTH:
+            width, max_floats = _heavy_share(operands, length, width, modes)
     rows = teams.Rows(
-        num_rows=layout.count_of(Loop.ROWS, operands),
+        num_rows=num_rows,
         length=length,
         width=width,
-        max_floats=_HELD_FLOATS // 2 if is_stepped else _HELD_FLOATS,
+        max_floats=max_floats,
         rotates=body.padded is not None,
         sums=body.sums_rows,
         has_one_input=len(operands) == 2,
@@ -268,6 +276,25 @@ def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
     group = max(_group(builder, 128) // team.size, 1) * team.size
     tiling = Tiling(width, team.chunks, group, team.size)
     _launch(builder, body, Loop.ROWS, operands, modes, tiling, groups_per_row=team.cluster)
+
+
+def _last_row_first(view: View) -> View:
+    """L2 still has the last rows that a product wrote, and the next product starts at the first."""
+    if view.constant is not None:
+        return view
+    step, *others = view.strides
+    return view.relaid(view.shape, (-step, *others), (view.shape[0] - 1) * step)
+
+
+def _heavy_share(operands: Operands, length: int, width: int, modes: list[Mode]) -> tuple[int, int]:
+    """A chunk's width and a thread's most floats, for rows that are bound by their arithmetic.
+
+    Chunks of 16 save the rotation a shuffle, if three for each thread fill whole warps. Otherwise
+    up to 9 chunks of 8 leave few threads idle.
+    """
+    if length % (3 * 16 * 32) == 0 and modes == [_row_mode(view, 16) for view in operands]:
+        return 16, 3 * 16
+    return width, 9 * width
 
 
 def _row_mode(view: View, width: int) -> Mode:
