@@ -29,9 +29,26 @@ XPU_FN uint8_t* pair_in_strip(uint8_t* strip, int octet, int half) {
 }
 
 /* A strip holds the scores as fused ops take them: rounded, and in the type of the result. */
-XPU_FN void store_pair(uint8_t* to, uint2 pair) {
-  if (OUT_SIZE == 2) *(uint32_t*)to = encoded_pair(OUT_TYPE, pair.x, pair.y);
-  else *(uint2*)to = {encoded(OUT_TYPE, rounded(pair.x)), encoded(OUT_TYPE, rounded(pair.y))};
+XPU_FN uint2 stored_form(uint2 pair) {
+  if (OUT_SIZE == 2) return {encoded_pair(OUT_TYPE, pair.x, pair.y), 0};
+  return {encoded(OUT_TYPE, rounded(pair.x)), encoded(OUT_TYPE, rounded(pair.y))};
+}
+
+/* All scores are found before any is stored. The compiler cannot tell the strip from the columns'
+ * terms, and would have each load of those wait for the store before it. */
+XPU_FN void fill_strip(const Gemm* gemm, const Fragment& fragment, uint8_t* strip, int start) {
+  enum { PAIRS = (OVERLAP + STRIP) / 4 };
+  const int first_octet = (start - OVERLAP) / 8;
+  const auto exists = [&](int i) { return (uint32_t)(first_octet + i / 2) < TILE_N / 8; };
+  uint2 pairs[PAIRS];
+  UNROLLED for (int i = 0; i < PAIRS; i++) {
+    if (exists(i)) pairs[i] = stored_form(score_pair(gemm, fragment, first_octet + i / 2, i % 2));
+  }
+  UNROLLED for (int i = 0; i < PAIRS; i++) {
+    uint8_t* to = pair_in_strip(strip, i / 2, i % 2);
+    if (exists(i) && OUT_SIZE == 2) *(uint32_t*)to = pairs[i].x;
+    if (exists(i) && OUT_SIZE == 4) *(uint2*)to = pairs[i];
+  }
 }
 
 /* Fused ops */
@@ -48,13 +65,14 @@ struct alignas(16) Others {
 XPU_FN Others load_others(const Gemm* gemm, Coord origin, int strip_start, uint32_t columns) {
   const uint32_t lane = xpu_local_id(0) % 32;
   const uint32_t tile_column = strip_start + lane % 8 * CHUNK;
+  const uint32_t column = origin.column + tile_column;
   Others others = {};
   UNROLLED for (int i = 0; HAS_OTHER && i < 4; i++) {
     const uint32_t row = origin.row + 4 * i + lane / 8;
-    const uint32_t column = origin.column + tile_column;
     if (row >= end_row(gemm) || tile_column >= columns) continue;
     if (OTHER_ALIGNED) {
-      *(uint4*)others.words[i] = *(const uint4*)address(gemm, OTHER, origin.batch, row, column);
+      Bytes top = address(gemm, OTHER, origin.batch, origin.row + lane / 8, 0) + column * OUT_SIZE;
+      *(uint4*)others.words[i] = *(const uint4*)(top + 4 * i * gemm->params->strides[OTHER].m);
     } else {
       UNROLLED for (int j = 0; j < CHUNK; j++)
         others.words[i][j] = load_other(gemm, origin.batch, row, column + j);
@@ -77,7 +95,21 @@ XPU_FN void prefetch_others(const Gemm* gemm, Coord origin) {
   }
 }
 
+/* A sum of two 16-bit floats that is rounded once has the bits of one that is rounded to float32
+ * first, since that has over twice their precision. As in encoded_pair, the NaN is 0x7FFF. */
+XPU_FN uint32_t sum_of_pairs(uint32_t a, uint32_t b) {
+#define ADD_PAIRS(ptx, nans) \
+  asm("add.rn." ptx " %0, %0, %1; min.s16x2 %0, %0, %2;" : "+r"(a) : "r"(b), "r"(nans))
+  if (OUT_TYPE == FLOAT16) ADD_PAIRS("f16x2", 0x7E007E00u);
+  else ADD_PAIRS("bf16x2", 0x7FC07FC0u);
+  return a;
+}
+
 XPU_FN uint4 apply_fused_to_chunk(uint4 chunk, const uint32_t* others) {
+  if (ONLY_ADDS && OTHER_ALIGNED && OUT_SIZE == 2) {
+    return {sum_of_pairs(chunk.x, others[0]), sum_of_pairs(chunk.y, others[1]),
+            sum_of_pairs(chunk.z, others[2]), sum_of_pairs(chunk.w, others[3])};
+  }
   uint32_t words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
   uint32_t values[CHUNK];
   UNROLLED for (int j = 0; j < CHUNK; j++) {
@@ -102,7 +134,7 @@ XPU_FN void copy_strip_aligned(const Gemm* gemm, Coord origin, const uint8_t* st
   Bytes row = address(gemm, OUT, origin.batch, origin.row + lane / 8, 0);
   Bytes to = row + (origin.column + tile_column) * OUT_SIZE;
   UNROLLED for (int top = 0; top < 16; top += 4) {
-    uint4 chunk = *(const uint4*)(strip + (top + lane / 8) * STRIP_PITCH + lane % 8 * 16);
+    const uint4 chunk = *(const uint4*)(strip + (top + lane / 8) * STRIP_PITCH + lane % 8 * 16);
     if (top + lane / 8 < rows && tile_column < columns) {
       *(uint4*)(to + top * gemm->params->strides[OUT].m) =
           HAS_FUSED ? apply_fused_to_chunk(chunk, others.words[top / 4]) : chunk;
@@ -157,13 +189,7 @@ XPU_FN void store_scores(const Gemm* gemm, Coord origin, const Fragment& fragmen
   UNROLLED for (int start = 0; start < TILE_N + OVERLAP; start += STRIP) {
     if (start >= columns + OVERLAP) break;
     const Others others = ALIGNED ? load_others(gemm, origin, start, columns) : Others{};
-    UNROLLED for (int j = 0; j < (OVERLAP + STRIP) / 8; j++) {
-      const int octet = (start - OVERLAP) / 8 + j;
-      UNROLLED for (int half = 0; half < 2; half++) {
-        if (octet >= 0 && octet < TILE_N / 8)
-          store_pair(pair_in_strip(strip, j, half), score_pair(gemm, fragment, octet, half));
-      }
-    }
+    fill_strip(gemm, fragment, strip, start);
     __syncwarp();
     if (ALIGNED) copy_strip_aligned(gemm, origin, strip, start, columns, others);
     else copy_strip_shifted(gemm, origin, strip, start, columns);

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xpu.backends.base import TensorMap
 from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
-from xpu.kernels.gemm import tiled
+from xpu.kernels.gemm import stationary, tiled
 from xpu.kernels.gemm.arguments import launch_kernel
 from xpu.kernels.gemm.problem import OTHER, OUT, A, B, Gemm, N
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
@@ -89,6 +89,20 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     gemm = gemm._replace(views=[out, a.broadcast_to(a.shape), b.broadcast_to(b.shape), *terms])
     batches, m, n, k = gemm.tiled_shape
     num_sms = builder.info.units
+    is_aligned = gemm.has_aligned_rows()
+    has_aligned_other = is_aligned and _has_aligned_other(gemm)
+    only_adds = bool(gemm.fused and gemm.fused.operator == "add" and not gemm.fused.activation)
+    epilogue = {
+        "ONLY_ADDS": int(only_adds),
+        "ADJACENT": int(out.strides[N] == out.itemsize),
+        "ALIGNED": int(is_aligned),
+        "OTHER_ALIGNED": int(has_aligned_other),
+    }
+    if stationary.suits(builder, gemm):
+        a_map = _tensor_map(gemm, A, stationary.TILE_M)
+        b_map = _tensor_map(gemm, B, stationary.tile_n(gemm))
+        stationary.launch(builder, gemm, epilogue, (a_map, b_map))
+        return
 
     # No tile tells these values of M apart, and rounding lets more calls share one plan.
     padded_m = round_up(m, 16 if m <= 64 else 64)
@@ -104,9 +118,9 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     smem_bytes = stages * stage_bytes + fixed_bytes
 
     # The head of gemm.c explains these options.
-    is_aligned = gemm.has_aligned_rows()
     streams_weight = b.buffer is gemm.weight_buffer and n * k >= _MIN_STREAMED_BYTES and m <= 64
-    defers_stores = out.itemsize == 2 and tile.m == 128 and is_aligned and not gemm.fused
+    can_defer = not gemm.fused or (only_adds and has_aligned_other)
+    defers_stores = out.itemsize == 2 and tile.m == 128 and is_aligned and can_defer
     # The ring must stop the first consumer before it signals again, in its next tile.
     can_stagger = tile.consumers == 2 and stages > 1 and max(stages - 2, 1) * steps * _STEP < k
     defines = {
@@ -120,9 +134,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "WINDOW": max(round(_IN_FLIGHT_BYTES / (tile.n * steps * _STEP)), 1),
         "DEFER_STORES": int(defers_stores),
         "STAGGERED": int(gemm.filtered and can_stagger),
-        "ADJACENT": int(out.strides[N] == out.itemsize),
-        "ALIGNED": int(is_aligned),
-        "OTHER_ALIGNED": int(is_aligned and _has_aligned_other(gemm)),
+        **epilogue,
     }
 
     # The kernel is persistent: it has at most one block on each multiprocessor.

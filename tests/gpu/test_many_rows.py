@@ -1,0 +1,41 @@
+"""Linear layers on as many rows as an encoder's batch has."""
+
+import numpy as np
+import pytest
+
+import xpu
+from tests.support.compare import assert_same
+from xpu.core.dtypes import to_numpy
+from xpu.verification.inputs import floats, moderate
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k", "n", "repeats"),
+    [
+        ("float16", 768, 768, 201),  # Hopper keeps the first four weights in shared memory.
+        ("bfloat16", 320, 1112, 133),
+        ("float32", 100, 2304, 67),
+        ("bfloat16", 1152, 768, 133),
+        ("float16", 3072, 760, 67),  # It defers these stores, with their adds.
+        ("bfloat16", 1536, 384, 133),
+    ],
+)
+def test_a_linear_and_its_residual(gpu, dtype, k, n, repeats):
+    """The rows repeat with an odd period, so that no two tiles in a row are alike."""
+
+    def layer(x, residual, weight, bias):
+        return xpu.linear(x, weight, bias), xpu.add(xpu.linear(x, weight, bias), residual)
+
+    x = moderate((131, k), 1).astype(to_numpy(dtype))
+    x[0, 0], x[1] = np.nan, x[1] * 2**-24
+    residual = moderate((131, n), 2).astype(x.dtype)
+    residual[:64] = floats((64, n), dtype, 3)
+    values, bias = moderate((n, k), 4) / 16, moderate((n,), 5) * 2**-24
+
+    def run(function, device, count):
+        rows = [xpu.asarray(np.tile(each, (count, 1)), device=device) for each in (x, residual)]
+        return function(*rows, xpu.Weight(values, device=device), xpu.asarray(bias, device=device))
+
+    results = zip(run(xpu.jit(layer), gpu, repeats), run(layer, "numpy", 1), strict=True)
+    for got, expected in results:
+        assert_same(got, np.tile(expected, (repeats, 1)))
