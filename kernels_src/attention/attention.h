@@ -8,10 +8,11 @@
  *   FUSED   A group quantizes blocks for itself. Otherwise a pack kernel has put them in BLOCKS.
  *   PACKED  Sequences share one axis of tokens. STARTS and LENGTHS have their starts and ends.
  *   PAGED   They share one axis too, and BLOCKS is the KV cache, whose pages BLOCK_TABLES lists.
- *           A page is a block and then the anchor. The kernels apply rope as they read q and k.
+ *           A page is a block and then the anchor.
  *
  * These say what a query sees, and how it scores it:
  *
+ *   HAS_ROPE   The kernels apply rope as they read q and k. A paged attention always has it.
  *   WINDOW     If not 0, it sees only so many keys up to its own. Tasks start at the first block
  *              that they see, but blocks and runs still count from position 0.
  *   LOOKAHEAD  If not negative, a packed query sees only so many keys after its own.

@@ -26,9 +26,11 @@ XPU_FN Words4 chunk_of(const float* x) {
   return chunk;
 }
 
-#if PAGED
-/* The elements that rope pairs with those of a piece of float32. Where each member of a team has
- * one piece, they are another member's, and the whole wave has to call this. */
+#if HAS_ROPE
+enum { ROPE_TYPE = PAGED ? FLOAT32 : K_TYPE }; /* of both queries and keys */
+
+/* The elements that rope pairs with those of a piece. Where each member of a team has one piece,
+ * they are another member's, and the whole wave has to call this. */
 XPU_FN Piece rope_partners(Piece own, Bytes token, uint32_t piece) {
   Piece partners;
 #if defined(TEAM) && HEAD_DIM == 16 * TEAM
@@ -37,6 +39,13 @@ XPU_FN Piece rope_partners(Piece own, Bytes token, uint32_t piece) {
 #else
   UNROLLED for (int i = 0; i < 16; i += 4) {
     const uint32_t element = (16 * piece + i + ROPE_PAIRS) % HEAD_DIM;
+    if (ROPE_TYPE != FLOAT32) {
+      UNROLLED for (int j = 0; j < 4; j++) {
+        Bytes partner = token + (element + j) * element_size(ROPE_TYPE);
+        partners.at[i + j] = xpu_impl_float(decoded(ROPE_TYPE, read_element(ROPE_TYPE, partner)));
+      }
+      continue;
+    }
     const Words4 chunk = ((XPU_GLOBAL const Words4*)token)[element / 4];
     const uint32_t words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
     UNROLLED for (int j = 0; j < 4; j++) partners.at[i + j] = xpu_impl_float(words[j]);
@@ -51,7 +60,7 @@ XPU_FN Piece apply_rope(Piece x, Bytes token, uint32_t piece, XPU_GLOBAL const C
   UNROLLED for (int i = 0; i < 16; i += 2) {
     const int is_second = 16 * piece + (PIECES % 2 ? i / 8 * 8 : 0) >= ROPE_PAIRS;
     const uint32_t first_pair = 16 * piece - (is_second ? ROPE_PAIRS : 0);
-    const Words4 two = *(XPU_GLOBAL const Words4*)(cos_sin + (int32_t)first_pair + i);
+    const Words4 two = *(XPU_GLOBAL const Words4*)(cos_sin + cos_sin_column(first_pair + i));
     x.at[i] = rope_element(
         x.at[i], partners.at[i], xpu_impl_float(two.x), xpu_impl_float(two.y), is_second);
     x.at[i + 1] = rope_element(
@@ -61,11 +70,10 @@ XPU_FN Piece apply_rope(Piece x, Bytes token, uint32_t piece, XPU_GLOBAL const C
 }
 #endif
 
-/* Only a paged attention has rope. */
 XPU_FN Piece query_with_rope(Piece x, const Attention* p, Head head, uint32_t row, uint32_t piece) {
-#if PAGED
+#if HAS_ROPE
   const uint32_t token = token_of_row(p->params, head, row);
-  x = apply_rope(x, row_address(p, Q, head, row), piece, cos_sin_of(p, token));
+  x = apply_rope(x, row_address(p, Q, head, row), piece, cos_sin_of(p, head, token));
 #endif
   return x;
 }
@@ -78,8 +86,8 @@ XPU_FN Piece load_query(const Attention* p, Head head, uint32_t row, uint32_t pi
 XPU_FN Piece load_key(const Attention* p, Head head, uint32_t position, uint32_t piece) {
   Bytes key = token_address(p, K, head, position);
   const Piece x = load_piece(K_TYPE, key, piece);
-#if PAGED
-  return apply_rope(x, key, piece, cos_sin_of(p, token_at(head, position)));
+#if HAS_ROPE
+  return apply_rope(x, key, piece, cos_sin_of(p, head, token_at(head, position)));
 #else
   return x;
 #endif
@@ -93,10 +101,12 @@ XPU_FN Piece load_cached_anchor(const Attention* p, Head head, uint32_t piece) {
   return load_piece(FLOAT32, cached_anchor_address(p, head), piece);
 }
 
+/* Rope turns the first key by 0, so a packed anchor can do without it. */
 XPU_FN Piece load_anchor(const Attention* p, Head head, uint32_t piece) {
   Piece anchor = {{0}};
   if (has_cached_anchor(head)) anchor = load_cached_anchor(p, head, piece);
-  else if (!HAS_BIAS) anchor = load_key(p, head, 0, piece);
+  else if (PAGED) anchor = load_key(p, head, 0, piece);
+  else if (!HAS_BIAS) anchor = load_piece(K_TYPE, token_address(p, K, head, 0), piece);
   return anchor;
 }
 

@@ -1,17 +1,16 @@
 /* From a token's floats to its codes and terms, as in xpu/reference/attending.py. */
-#if PAGED
-#include "ops/rope.h"
+#if HAS_ROPE
+#include "attention/cos_sin.h"
 
-/* Rope pairs each element of a head's first half with the same one of its second. */
-enum { ROPE_PAIRS = HEAD_DIM / 2 };
-
-/* One half of what ops/rope.h does to a pair. */
+/* One half of what ops/rope.h does to a pair. On a GPU, the sum's fma gives the sign for free. */
 XPU_FN float rope_element(float own, float partner, float cosine, float sine, int is_second) {
-  return own * cosine + partner * (is_second ? sine : -sine);
+  if (CPU) return own * cosine + partner * (is_second ? sine : -sine);
+  return xpu_impl_fma(partner * sine, is_second ? 1.0f : -1.0f, own * cosine);
 }
 
-XPU_FN XPU_GLOBAL const CosSin* cos_sin_of(const Attention* p, uint32_t token) {
-  return (XPU_GLOBAL const CosSin*)p->base[COS_SIN] + (uint64_t)token * ROPE_PAIRS;
+XPU_FN XPU_GLOBAL const CosSin* cos_sin_of(const Attention* p, Head head, uint32_t token) {
+  const uint32_t row = PAGED ? token : min_u32(token - head.start, p->params->num_keys - 1);
+  return (XPU_GLOBAL const CosSin*)p->base[COS_SIN] + cos_sin_row(row);
 }
 #endif
 

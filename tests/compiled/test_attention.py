@@ -53,10 +53,11 @@ def launches_of_layer(arch, layer, num_prefills=1):
 def every_kernel(arch):
     launches = [each for layer in LAYERS.values() for each in launches_of_layer(arch, layer)]
     device = idle_device(arch)
+    options = {"window": 64, "frequencies": empty(device, (32,), "float32")}
     for max_seqlen in 128, 512, 8192:  # as in ModernBERT
-        x = empty(device, (64 * max_seqlen, 12, 64), "float32")
+        x = empty(device, (64 * max_seqlen, 12, 64), "bfloat16")
         arguments = x, x, x, empty(device, (65,), "int32"), max_seqlen
-        launches += launches_of(device, lambda a=arguments: packed_attention(*a, window=64))
+        launches += launches_of(device, lambda a=arguments: packed_attention(*a, **options))
     return list(dict.fromkeys(launch.function for launch in launches))
 
 

@@ -295,8 +295,43 @@ def test_packed_sequences_in_a_window_or_causal(best, lengths, options):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "head_dim", "lengths"),
+    [
+        ("bfloat16", 64, [100, 0, 1, 67]),
+        pytest.param("float16", 48, [3, 150], marks=pytest.mark.thorough),
+        pytest.param("float32", 128, [600, 9], marks=pytest.mark.thorough),
+    ],
+)
+def test_packed_sequences_with_rope(best, dtype, head_dim, lengths):
+    """Each sequence has the bits of attention after rope in float32."""
+    cu_seqlens = np.cumsum([0, *lengths], dtype=np.int32)
+    q, k, v = (heads((cu_seqlens[-1], 2, head_dim), dtype, seed) for seed in range(3))
+    frequencies = xpu.rope_frequencies(head_dim, 100)
+    arguments = q, k, v, cu_seqlens, max(lengths)
+    y = packed_attention(*arguments, frequencies=frequencies, device=best)
+    assert_same(y, attending.packed_attention(*arguments, frequencies=frequencies))
+
+    q, k, v = (x[cu_seqlens[-2] :].swapaxes(0, 1)[None].astype(np.float32) for x in (q, k, v))
+    q, k = (xpu.reference.rope(x, np.arange(lengths[-1]), frequencies) for x in (q, k))
+    expected = xpu.reference.attention(q, k, v)[0].swapaxes(0, 1)
+    assert_same(y[cu_seqlens[-2] :], expected.astype(y.dtype))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("arch", "head_dim"), [("gfx942", 64), ("gfx942", 48), ("gfx1100", 64)])
+def test_rope_of_packed_sequences_on_matrix_units(simulated, arch, head_dim):
+    test_packed_sequences_with_rope(simulated[arch], "float16", head_dim, [3, 150])
+
+
+@pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
+        ({"frequencies": np.ones(8, np.float32)}, ValueError, r"give it \(16,\)"),
+        (
+            {"q": np.zeros((3, 2, 32), np.float16), "frequencies": np.ones(16, np.float32)},
+            TypeError,
+            "q is float16, but k is float64",
+        ),
         ({"window": -1}, ValueError, "window is -1; pass at least 0, or None"),
         ({"causal": 1}, TypeError, "causal must be True or False"),
         ({"q": np.zeros((3, 3, 32))}, ValueError, "q has 3 heads; give it a multiple of the 2"),

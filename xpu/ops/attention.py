@@ -50,6 +50,7 @@ def packed_attention(
     bias: ArrayLike | None = None,
     scale: float | None = None,
     window: int | None = None,
+    frequencies: ArrayLike | None = None,
     device: DeviceLike = None,
 ) -> ArrayT:
     """The bits of `attention` for sequences that lie end to end. This op is private.
@@ -57,12 +58,15 @@ def packed_attention(
     The arrays have the shape `(tokens, heads, head_dim)`, and `q` may have a multiple of the heads
     of `k` and `v`. Sequence i is from `cu_seqlens[i]` to `cu_seqlens[i + 1]`, and no longer than
     `max_seqlen`. `bias` is `(num_heads, max_seqlen, max_seqlen)`, for each sequence alike. With a
-    `window`, a token sees only the keys that are at most so far away, on either side. A token of no
-    sequence may get any result.
+    `window`, a token sees only the keys that are at most so far away, on either side. With
+    `frequencies`, `q` and `k` first go through `rope` in float32, and positions count from each
+    sequence's start. A token of no sequence may get any result.
     """
     from xpu.kernels.attention import plans  # slow to import
 
-    args = check_packed_attention(q, k, v, cu_seqlens, max_seqlen, causal, bias, scale, window)
+    args = check_packed_attention(
+        q, k, v, cu_seqlens, max_seqlen, causal, bias, scale, window, frequencies
+    )
     y = result(args.q.shape, args.dtype)
     emit(plans.PackedAttention(y, args))
     return as_array(y)

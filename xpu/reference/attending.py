@@ -14,6 +14,7 @@ from xpu.core.dtypes import Values
 from xpu.core.types import ArrayLike, Scalar
 from xpu.reference import elementary
 from xpu.reference.floats import float32, fma, rounded
+from xpu.reference.rotary import rope
 from xpu.reference.rotation import hadamard, signs
 from xpu.signatures.attention import (
     BLOCK,
@@ -293,8 +294,11 @@ def packed_attention(
     bias: ArrayLike | None = None,
     scale: Scalar | None = None,
     window: int | None = None,
+    frequencies: ArrayLike | None = None,
 ) -> Values:
-    args = check_packed_attention(q, k, v, cu_seqlens, max_seqlen, causal, bias, scale, window)
+    args = check_packed_attention(
+        q, k, v, cu_seqlens, max_seqlen, causal, bias, scale, window, frequencies
+    )
     packed = on_host("q", args.q), on_host("k", args.k), on_host("v", args.v)
     y = np.zeros(args.q.shape, np.float32)
     if not y.size:
@@ -309,5 +313,9 @@ def packed_attention(
         after = 0 if args.causal else before
         visible = Visible((positions - before).clip(0), (positions + after + 1).clip(0, length))
         queries, keys, values = (x[tokens].swapaxes(0, 1) for x in packed)
+        if args.frequencies and length:
+            inv_freq = on_host("frequencies", args.frequencies)
+            queries = rope(float32(queries)[None], positions, inv_freq)[0]
+            keys = rope(float32(keys)[None], positions, inv_freq)[0]
         y[tokens] = _attend_floats(queries, keys, values, visible, scoring).swapaxes(0, 1)
     return rounded(y, args.dtype)

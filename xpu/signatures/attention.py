@@ -39,6 +39,7 @@ class PackedArgs(NamedTuple):
     bias: View | None  # broadcast to (num_heads, max_seqlen, max_seqlen)
     scale: View
     window: int | None  # the greatest distance between a query and a key that it sees
+    frequencies: View | None  # rope's, (head_dim / 2,)
     dtype: str
 
 
@@ -245,6 +246,7 @@ def check_packed_attention(
     bias: object,
     scale: object,
     window: object,
+    frequencies: object,
 ) -> PackedArgs:
     q = arguments.typed("q", q, dtypes.FLOATS)
     k = arguments.typed("k", k, dtypes.FLOATS)
@@ -259,6 +261,11 @@ def check_packed_attention(
     if num_heads and (not k.shape[1] or num_heads % k.shape[1]):
         raise ValueError(f"q has {num_heads} heads; give it a multiple of the {k.shape[1]} of k")
     max_seqlen = _max_seqlen(max_seqlen)
+    inv_freq = None
+    if frequencies is not None:
+        inv_freq = _shaped("frequencies", frequencies, "float32", (head_dim // 2,))
+        if q.dtype != k.dtype:
+            raise TypeError(f"q is {q.dtype}, but k is {k.dtype}; with frequencies, match them")
     return PackedArgs(
         q=q,
         k=k,
@@ -269,6 +276,7 @@ def check_packed_attention(
         bias=_bias(bias, (num_heads, max_seqlen, max_seqlen)),
         scale=_scale(scale, head_dim),
         window=_window(window, 0),
+        frequencies=inv_freq,
         dtype=_result_dtype(q, k, v),
     )
 

@@ -44,10 +44,9 @@ XPU_FN void load_token(Token& x, int type, Bytes from) {
     x.at[i] = xpu_impl_float(decoded(type, read_element(type, from + i * element_size(type))));
 }
 
-/* Only a paged attention has rope. */
-XPU_FN void apply_rope(Token& x, const Attention* p, uint32_t token) {
-#if PAGED
-  const CosSin* cos_sin = cos_sin_of(p, token);
+XPU_FN void apply_rope(Token& x, const Attention* p, Head head, uint32_t token) {
+#if HAS_ROPE
+  const CosSin* cos_sin = cos_sin_of(p, head, token);
   VECTORISED for (int i = 0; i < ROPE_PAIRS; i++) {
     const float first = x.at[i], second = x.at[ROPE_PAIRS + i];
     x.at[i] = rope_element(first, second, cos_sin[i].cosine, cos_sin[i].sine, 0);
@@ -58,12 +57,12 @@ XPU_FN void apply_rope(Token& x, const Attention* p, uint32_t token) {
 
 XPU_FN void load_query(Token& query, const Attention* p, Head head, uint32_t row) {
   load_token(query, Q_TYPE, row_address(p, Q, head, row));
-  apply_rope(query, p, token_of_row(p->params, head, row));
+  apply_rope(query, p, head, token_of_row(p->params, head, row));
 }
 
 XPU_FN void load_key(Token& key, const Attention* p, Head head, uint32_t position) {
   load_token(key, K_TYPE, token_address(p, K, head, position));
-  apply_rope(key, p, token_at(head, position));
+  apply_rope(key, p, head, token_at(head, position));
 }
 
 XPU_FN void load_anchor(Token& anchor, const Attention* p, Head head) {

@@ -12,6 +12,7 @@ from xpu.core.view import View
 from xpu.kernels.attention import matrix
 from xpu.kernels.attention.placement import TOKEN_OPERANDS, heads_first, placed, planner_of
 from xpu.kernels.attention.problem import BLOCKS_PER_RUN, Attention, Operands, launch
+from xpu.kernels.attention.rope import with_rope
 from xpu.kernels.loops.elementwise import fill_with_zeros
 from xpu.kernels.placement import is_reachable
 from xpu.runtime.program import Builder
@@ -94,7 +95,10 @@ class PackedAttention(NamedTuple):
                 bias=bias and bias.with_axis(0, num_seqs),
             )
             for piece in _pieces(builder, problem):
-                _attend(builder, piece)
+                if args.frequencies is None:
+                    _attend(builder, piece)
+                else:
+                    _attend(builder, with_rope(builder, piece, args.frequencies))
 
 
 def _by_sequence(view: View, num_kv_heads: int) -> View:

@@ -80,13 +80,17 @@ class Operands:
 
 
 @dataclass(frozen=True)
-class PagedOperands(Operands):
+class RopeOperands(Operands):
+    cos_sin: View | None = None  # rope's, for each position or, if paged, each new token
+
+
+@dataclass(frozen=True)
+class PagedOperands(RopeOperands):
     frequencies: View | None = None
     positions: View | None = None
     cu_seqlens: View | None = None
     block_tables: View | None = None
     table_starts: View | None = None
-    cos_sin: View | None = None  # rope's, for each token
     schedule: View | None = None
     sinks: View | None = None
 
@@ -248,6 +252,7 @@ def _scoring_defines(problem: Attention) -> Defines:
         cap = log2_softcap(problem.softcap)
         softcap, softcap_inverse = float_word(cap), float_word(1 / cap)
     return {
+        "HAS_ROPE": int(isinstance(problem.views, RopeOperands)),
         "WINDOW": problem.window or 0,
         "LOOKAHEAD": -1 if problem.lookahead is None else problem.lookahead,
         "SOFTCAP": softcap,
