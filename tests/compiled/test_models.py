@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import xpu
 from tests.compiled import amd, nvidia
 from tests.support import checkpoints, encoder_families, encoders
-from tests.support.recording import idle_device, kernels_of
+from tests.support.recording import empty, idle_device, kernels_of
 
 
 def kernels(arch, folder):
@@ -24,6 +25,20 @@ def test_an_encoder_with_rope_compiles_for_hopper_without_local_memory(family, t
     folder = encoder_families.write(tmp_path, family)
     found = kernels_of("sm_90", lambda device: encoders.pooled(encoders.network(folder, device)))
     assert set(nvidia.compile_all("sm_90", *(kernel.source for kernel in found))) == {0}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("k", "file"), [(768, "stationary.c"), (3072, "gemm.c")])
+def test_a_large_batchs_layers_compile_for_hopper_without_local_memory(k, file):
+    def work(device):
+        weight = xpu.Weight(np.ones((768, k), np.float32), device=device)
+        x, residual = (empty(device, (1 << 15, length), "float16") for length in (k, 768))
+        bias = empty(device, (768,), "float32")
+        xpu.jit(lambda: xpu.add(xpu.linear(xpu.gelu(x), weight, bias), residual))()
+
+    *_, gate, product = kernels_of("sm_90", work)
+    assert product.file == f"gemm/hopper/{file}"
+    assert nvidia.compile_all("sm_90", gate.source, product.source) == [0, 0]
 
 
 def test_a_layer_of_modernbert_is_a_few_launches(tmp_path):
@@ -51,4 +66,4 @@ def test_a_batch_is_one_upload_and_a_few_launches_a_layer(family, tmp_path):
     driver.upload = lambda *_: uploads.append(len(driver.launches))
     assert np.shape(encoders.pooled(network)) == (len(encoders.LENGTHS), checkpoints.WIDTH)
     assert uploads == [0]
-    assert len(driver.launches) <= 2 * 10 + 7
+    assert len(driver.launches) <= 2 * 10 + 8

@@ -11,7 +11,7 @@ from xpu.verification.model_cases import digest
 POOLINGS = {"distilbert": "mean", "modernbert": "mean", "nomic_bert": "cls", "qwen3": "lasttoken"}
 DIGESTS = {
     "distilbert": "f1423ef3a3b7c79a",
-    "modernbert": "908a1c41a77d9236",
+    "modernbert": "50b45d4943359a02",
     "nomic_bert": "308297dc45657fbf",
     "qwen3": "a8caca79f4c45802",
 }
@@ -23,7 +23,7 @@ FINGERPRINTS = {
 }
 SCORE_DIGESTS = {
     "distilbert": "58d8f9ebaaca42cd",
-    "modernbert": "d9e5140c0df98b52",
+    "modernbert": "9068e05798a44c20",
     "nomic_bert": "a32478c55c599280",
 }
 

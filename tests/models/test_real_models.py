@@ -18,7 +18,7 @@ LARGE = [
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ] * bool(os.environ.get("XPU_TEST_LARGE_MODELS"))
 BASE_MODELS = {
-    "answerdotai/ModernBERT-base": "73f5b8b659b7ce20",
+    "answerdotai/ModernBERT-base": "86014acaa165eb48",
     "distilbert/distilbert-base-uncased": "2acdc415d8e0d3f6",
 }
 T = "Rain is due on Friday."

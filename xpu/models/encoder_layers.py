@@ -1,7 +1,8 @@
 """The blocks that encoders share. Sequences lie end to end, with a row for each token.
 
-In the encoders with rope, the residual stream is float32, since it passes float16's range. So are
-the keys, which may share an offset that would leave 16 bits too few for their differences.
+In the encoders with rope, the residual stream passes float16's range, so it is float32 or bfloat16.
+The other activations follow it. A bias may give all keys an offset that leaves bfloat16 too few
+bits for their differences, so a projection that has one gives float32.
 """
 
 import math
@@ -15,7 +16,6 @@ from xpu.models.tensor_loader import TensorLoader
 from xpu.ops.attention import packed_attention
 from xpu.ops.linear import linear
 from xpu.ops.maps import add, astype, gelu, multiply, silu
-from xpu.ops.rope import rope as apply_rope
 from xpu.ops.sum import sum
 from xpu.ops.take import take
 from xpu.tracing.subprogram import subprogram
@@ -42,7 +42,7 @@ ACTIVATIONS: dict[str, Layer] = {
 class PackedBatch(NamedTuple):
     input_ids: Array
     position_ids: Array
-    type_ids: Array  # which text of a pair each token is from
+    type_ids: Array  # which text of a pair each token is from, or one 0 for all
     cu_seqlens: Array
     max_seqlen: int
 
@@ -50,7 +50,7 @@ class PackedBatch(NamedTuple):
 class SelfAttention(NamedTuple):
     """Attention with rope, up to its output projection."""
 
-    qkv_proj: Layer
+    qkv_proj: Linear
     inv_freq: Array  # (head_dim / 2,)
     num_kv_heads: int
     scale: float | None = None
@@ -60,12 +60,11 @@ class SelfAttention(NamedTuple):
 
     def __call__(self, x: Array, batch: PackedBatch) -> Array:
         num_tokens, head_dim = x.shape[0], 2 * self.inv_freq.shape[0]
-        qkv = self.qkv_proj(x).reshape(num_tokens, -1, head_dim)
+        dtype = x.dtype if self.qkv_proj.bias is None else "float32"
+        qkv = linear(x, *self.qkv_proj, dtype=dtype).reshape(num_tokens, -1, head_dim)
         qk, v = qkv[:, : -self.num_kv_heads], qkv[:, -self.num_kv_heads :]
         if self.qk_norm is not None:
             qk = self.qk_norm(qk)
-        # To rope, each token is a sequence of its own.
-        qk = apply_rope(qk[:, :, None], batch.position_ids[:, None], self.inv_freq)[:, :, 0]
         q, k = qk[:, : -self.num_kv_heads], qk[:, -self.num_kv_heads :]
         attn_output = packed_attention(
             q,
@@ -76,6 +75,7 @@ class SelfAttention(NamedTuple):
             causal=self.causal,
             scale=self.scale,
             window=self.window,
+            frequencies=self.inv_freq,
         )
         return attn_output.reshape(num_tokens, -1)
 
@@ -90,7 +90,7 @@ class GatedMLP(NamedTuple):
     def __call__(self, x: Array) -> Array:
         gate_up = linear(x, *self.gate_up_proj, dtype="bfloat16").reshape(x.shape[0], 2, -1)
         gate, up = gate_up[:, 0], gate_up[:, 1]
-        return linear(multiply(self.act_fn(gate), up), *self.down_proj, dtype="float32")
+        return linear(multiply(self.act_fn(gate), up), *self.down_proj, dtype=x.dtype)
 
 
 class PreNormLayer(NamedTuple):
@@ -105,7 +105,7 @@ class PreNormLayer(NamedTuple):
         attn_output = self.self_attn(x if self.attn_norm is None else self.attn_norm(x), batch)
         if output_indices is not None:  # From here on, no token affects another.
             x, attn_output = take(x, output_indices), take(attn_output, output_indices)
-        x = add(x, self.o_proj(attn_output))
+        x = add(x, linear(attn_output, *self.o_proj, dtype=x.dtype))
         return add(x, self.mlp(self.mlp_norm(x)))
 
 
@@ -114,10 +114,13 @@ class PreNormEncoder(NamedTuple):
     embedding_norm: Layer | None
     layers: list[PreNormLayer]
     final_norm: Layer
+    dtype: str = "float32"  # of the residual stream
 
     def __call__(self, batch: PackedBatch, output_indices: Array | None = None) -> Array:
         """The hidden state of each token, or only of those at `output_indices`."""
-        x = astype(self.embed_tokens(batch.input_ids), "float32")
+        x = self.embed_tokens(batch.input_ids)
+        if x.dtype != self.dtype:
+            x = astype(x, self.dtype)
         if self.embedding_norm is not None:
             x = self.embedding_norm(x)
         for layer in self.layers[:-1]:

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from xpu.core.errors import Error
 from xpu.core.integers import next_power_of_two, size_class
-from xpu.core.types import Operand
-from xpu.interop.array import Array, copy
-from xpu.interop.transfer import to_host_later
+from xpu.interop.array import Array, copy, empty
+from xpu.interop.transfer import to_host_later, upload_in_order
 from xpu.loading.sentence_modules import Pipeline
 from xpu.models.encoder_layers import PackedBatch
 from xpu.models.layers import Layer
@@ -36,14 +35,14 @@ class _Layout(NamedTuple):
 
     input_ids: slice
     position_ids: slice
-    type_ids: slice
+    type_ids: slice  # a single 0, unless the texts are pairs
     pool_starts: slice  # the first token that is pooled, for each sequence
     pool_counts: slice
     cu_seqlens: slice
 
     @classmethod
-    def of(cls, num_tokens: int, num_sequences: int) -> "_Layout":
-        starts = 3 * num_tokens
+    def of(cls, num_tokens: int, num_sequences: int, has_types: bool) -> "_Layout":
+        starts = 2 * num_tokens + (num_tokens if has_types else 1)
         counts = starts + num_sequences
         cu_seqlens = counts + num_sequences
         return cls(
@@ -54,6 +53,11 @@ class _Layout(NamedTuple):
             pool_counts=slice(counts, cu_seqlens),
             cu_seqlens=slice(cu_seqlens, cu_seqlens + num_sequences + 1),
         )
+
+
+class _StartedBatch(NamedTuple):
+    lengths: NDArray[np.int32]
+    wait: Callable[[], NDArray[np.float32]]  # It gives the rows, with those of the padding.
 
 
 class PooledEncoder:
@@ -79,10 +83,10 @@ class PooledEncoder:
         )
 
         def forward(
-            inputs: Operand[Array], num_tokens: int, num_sequences: int, max_seqlen: int
+            inputs: Array, num_tokens: int, num_sequences: int, max_seqlen: int, has_types: bool
         ) -> Array:
-            packed = copy(inputs)  # Otherwise each op would upload its own part.
-            layout = _Layout.of(num_tokens, num_sequences)
+            packed = copy(inputs)  # When the inputs move, only this node of the graph changes.
+            layout = _Layout.of(num_tokens, num_sequences, has_types)
             batch = PackedBatch(
                 input_ids=packed[layout.input_ids],
                 position_ids=packed[layout.position_ids],
@@ -117,13 +121,30 @@ class PooledEncoder:
                 tokens = tokenize(texts[start : start + TEXTS_AT_ONCE])
                 for rows in self.batches(tokens, prompt_length):
                     _require_finite(rows, done)
+                    if len(rows) == len(texts):
+                        report(len(rows))
+                        return np.ascontiguousarray(rows)
                     result[done : done + len(rows)] = rows
                     done += len(rows)
                     report(len(rows))
         return result
 
     def batches(self, tokens: Tokens, prompt_length: int = 0) -> Iterator[NDArray[np.float32]]:
-        """Each batch's rows. Pooling leaves out each sequence's first `prompt_length` tokens."""
+        """Each batch's rows. Pooling leaves out each sequence's first `prompt_length` tokens.
+
+        A batch starts before the one ahead of it is awaited, so that a GPU always has work.
+        """
+        ahead = None
+        for batch, position_ids in self._cut(tokens):
+            started = self._start_batch(batch, position_ids, prompt_length)
+            if ahead is not None:
+                yield self._rows_of(ahead)
+            ahead = started
+        if ahead is not None:
+            yield self._rows_of(ahead)
+
+    def _cut(self, tokens: Tokens) -> Iterator[tuple[Tokens, NDArray[np.int32]]]:
+        """Each batch, with its position ids."""
         cu_seqlens = np.zeros(len(tokens.lengths) + 1, np.int32)
         tokens.lengths.cumsum(out=cu_seqlens[1:])
         position_ids = self._config.position_ids(tokens, cu_seqlens[:-1])
@@ -135,12 +156,12 @@ class PooledEncoder:
             end = cu_seqlens[last]
             type_ids = None if tokens.type_ids is None else tokens.type_ids[start:end]
             batch = Tokens(tokens.ids[start:end], tokens.lengths[first:last], type_ids)
-            yield self._run_batch(batch, position_ids[start:end], prompt_length)
+            yield batch, position_ids[start:end]
             first = last
 
-    def _run_batch(
+    def _start_batch(
         self, tokens: Tokens, position_ids: NDArray[np.int32], prompt_length: int
-    ) -> NDArray[np.float32]:
+    ) -> _StartedBatch:
         """Empty sequences, and tokens that belong to none, pad the batch to its size class."""
         input_ids, lengths = tokens.ids, tokens.lengths
         num_tokens = size_class(max(len(input_ids), 1))
@@ -148,7 +169,8 @@ class PooledEncoder:
         max_seqlen = max(next_power_of_two(int(lengths.max())), _MIN_SEQLEN)
         max_seqlen = min(max_seqlen, self._config.max_seqlen, num_tokens)
 
-        layout = _Layout.of(num_tokens, num_sequences)
+        has_types = tokens.type_ids is not None
+        layout = _Layout.of(num_tokens, num_sequences, has_types)
         packed = np.zeros(layout.cu_seqlens.stop, np.int32)
         packed[layout.input_ids][: len(input_ids)] = input_ids
         packed[layout.position_ids][: len(input_ids)] = position_ids
@@ -160,8 +182,14 @@ class PooledEncoder:
         ends[len(lengths) :] = len(input_ids)
         packed[layout.pool_starts] = ends - counts
 
-        rows = to_host_later(self._forward(packed, num_tokens, num_sequences, max_seqlen))()
-        rows = rows[: len(lengths)]
+        inputs = empty(packed.shape, "int32", self._device)
+        upload_in_order(packed, inputs, 0)
+        rows = self._forward(inputs, num_tokens, num_sequences, max_seqlen, has_types)
+        return _StartedBatch(lengths, to_host_later(rows))
+
+    def _rows_of(self, batch: _StartedBatch) -> NDArray[np.float32]:
+        lengths = batch.lengths
+        rows = batch.wait()[: len(lengths)]
         if lengths.all():
             return rows
         return np.where(lengths[:, None] > 0, rows, self._empty_row())

@@ -16,11 +16,12 @@ from xpu.models.encoder_layers import (
     load_classifier,
     load_self_attention,
 )
-from xpu.models.layers import LayerNorm
+from xpu.models.layers import Embedding, LayerNorm
 from xpu.models.rope import Rope
 from xpu.models.sliding_window import FULL, SLIDING, read_layer_types
 from xpu.models.tensor_loader import TensorLoader
 
+DTYPE = "bfloat16"  # of the activations
 DEFAULTS = {
     "vocab_size": 50368,
     "hidden_size": 768,
@@ -57,11 +58,13 @@ class Config(encoder_config.RotaryConfig):
         fingerprint.add_setting("classifier", classifier, released=None)
 
     def load_model(self, loader: TensorLoader) -> PreNormEncoder:
+        shape = (self.vocab_size, self.hidden_size)
         return PreNormEncoder(
-            loader.embedding("embeddings.tok_embeddings", self.vocab_size, self.hidden_size),
+            Embedding(loader.parameter("embeddings.tok_embeddings.weight", shape, DTYPE)),
             embedding_norm=self._load_norm(loader, "embeddings.norm"),
             layers=[self._load_layer(loader, index) for index in range(self.num_layers)],
             final_norm=self._load_norm(loader, "final_norm"),
+            dtype=DTYPE,
         )
 
     def load_classifier(self, loader: TensorLoader) -> Classifier:

@@ -11,6 +11,7 @@ from xpu.loading.settings import Settings
 from xpu.models import decoder, decoder_config, encoder_config
 from xpu.models.encoder_layers import GatedMLP, PreNormEncoder, PreNormLayer, SelfAttention
 from xpu.models.families import qwen3
+from xpu.models.layers import Linear
 from xpu.models.rope import read_rope_parameters
 from xpu.models.tensor_loader import TensorLoader
 from xpu.text.encoder_tokenizer import Tokens
@@ -57,6 +58,7 @@ def read_config(settings: Settings) -> Config:
 def _load_layer(loader: TensorLoader, config: decoder_config.Config, index: int) -> PreNormLayer:
     name = f"layers.{index}"
     attention = decoder.load_attention(loader, config, index)
+    assert isinstance(attention.qkv_proj, Linear)
     mlp = decoder.load_mlp(loader, config, f"{name}.mlp")
     return PreNormLayer(
         attn_norm=decoder.load_norm(loader, config, f"{name}.input_layernorm"),
