@@ -38,7 +38,7 @@ def watched(sanitizer, part):
     return run("-m", "tests.cpu.sanitized", sanitizer, part)
 
 
-@pytest.mark.parametrize("part", ["pool", "models", "kernels"])
+@pytest.mark.parametrize("part", ["pool", "models", "engine", "kernels"])
 @pytest.mark.parametrize("sanitizer", RUNTIMES)
 def test_a_sanitizer_finds_nothing(cpu, sanitizer, part):
     if part != "pool" and not needs.THOROUGH:
