@@ -157,6 +157,10 @@ XPU_FN uint32_t tile_merge(int op, Row* row, int k, const uint32_t* terms) {
     if (op == ADD_FLOATS) runs[i] = lanes_merge(op, runs[i], 1, BAND);
   }
   MERGE_IN_PAIRS(op, runs, CHUNKS);
+  if (op == MAX_MAGNITUDE) { /* Without their signs, floats are in the order of their bits. */
+    runs[0] &= 0x7FFFFFFFu;
+    op = MAX_WORD;
+  }
   if (op != ADD_FLOATS && !merges_at_once(op)) runs[0] = lanes_merge(op, runs[0], 1, BAND);
   const uint32_t merge_index = row->merges++;
   const uint32_t of_team = team_merge(op, row->scratch + merge_index % 2 * TEAM_WORDS, runs[0]);
@@ -178,7 +182,7 @@ XPU_FN float tile_max(Row* row, const float* v) {
 XPU_FN uint32_t tile_max_abs(int k, Row* row, const float* v) {
   uint32_t terms[SPAN];
   EACH(j) terms[j] = xpu_impl_bits(v[j]);
-  return tile_merge(MAX_MAGNITUDE, row, k, terms) & 0x7FFFFFFFu;
+  return tile_merge(MAX_MAGNITUDE, row, k, terms);
 }
 
 /* Merges alternate between two parts of the scratch. Without lanes, a rotation needs a third. */

@@ -16,7 +16,7 @@ from xpu.verification.inputs import floats, moderate
         ("bfloat16", 320, 1112, 133),
         ("float32", 100, 2304, 67),
         ("bfloat16", 1152, 768, 133),
-        ("float16", 3072, 760, 67),  # It defers these stores, with their adds.
+        ("float16", 3072, 760, 67),
         ("bfloat16", 1536, 384, 133),
     ],
 )

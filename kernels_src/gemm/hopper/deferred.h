@@ -1,6 +1,6 @@
 /* With DEFER_STORES, a tile's results wait in registers, and one strip of them is stored in each
- * stage of the next tile's main loop. Only 16-bit results fit beside the sums, and of the fused
- * ops, only an add has enough registers left. */
+ * stage of the next tile's main loop. Only 16-bit results fit beside the sums, and fused ops would
+ * have too few registers left. */
 enum { STRIPS = (TILE_N + STRIP - 1) / STRIP };
 enum { STRIP_PAIRS = STRIP / 4 }; /* a lane's pairs of results in one strip */
 
@@ -10,7 +10,6 @@ struct Deferred {
   uint32_t next;
   uint32_t columns;
   uint32_t pairs[STRIPS][STRIP_PAIRS];
-  Others others; /* for the strip that is in shared memory */
 
   __device__ bool has_strips() const { return next < columns; }
 };
@@ -30,17 +29,14 @@ XPU_FN void defer_scores(const Gemm* gemm, Deferred& deferred, Coord origin,
       deferred.pairs[s][i] = encoded_pair(OUT_TYPE, pair.x, pair.y);
     }
   }
-  deferred.others = load_others(gemm, origin, 0, deferred.columns);
 }
 
 /* Stores the strip that is in shared memory, and puts the next one there. */
 XPU_FN void store_deferred(const Gemm* gemm, Deferred& deferred, uint8_t* strip) {
   __syncwarp();
-  copy_strip_aligned(gemm, deferred.origin, strip, deferred.next, deferred.columns,
-                     deferred.others);
+  copy_strip_aligned(gemm, deferred.origin, strip, deferred.next, deferred.columns, {});
   __syncwarp();
   deferred.next += STRIP;
-  deferred.others = load_others(gemm, deferred.origin, deferred.next, deferred.columns);
   /* Registers cannot be indexed at run time, so each strip has its own copy of this code. */
   UNROLLED for (int s = 1; s < STRIPS; s++) {
     if (deferred.next != s * STRIP) continue;

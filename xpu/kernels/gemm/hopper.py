@@ -90,13 +90,12 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     batches, m, n, k = gemm.tiled_shape
     num_sms = builder.info.units
     is_aligned = gemm.has_aligned_rows()
-    has_aligned_other = is_aligned and _has_aligned_other(gemm)
     only_adds = bool(gemm.fused and gemm.fused.operator == "add" and not gemm.fused.activation)
     epilogue = {
         "ONLY_ADDS": int(only_adds),
         "ADJACENT": int(out.strides[N] == out.itemsize),
         "ALIGNED": int(is_aligned),
-        "OTHER_ALIGNED": int(has_aligned_other),
+        "OTHER_ALIGNED": int(is_aligned and _has_aligned_other(gemm)),
     }
     if stationary.suits(builder, gemm):
         a_map = _tensor_map(gemm, A, stationary.TILE_M)
@@ -119,8 +118,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
 
     # The head of gemm.c explains these options.
     streams_weight = b.buffer is gemm.weight_buffer and n * k >= _MIN_STREAMED_BYTES and m <= 64
-    can_defer = not gemm.fused or (only_adds and has_aligned_other)
-    defers_stores = out.itemsize == 2 and tile.m == 128 and is_aligned and can_defer
+    defers_stores = out.itemsize == 2 and tile.m == 128 and is_aligned and not gemm.fused
     # The ring must stop the first consumer before it signals again, in its next tile.
     can_stagger = tile.consumers == 2 and stages > 1 and max(stages - 2, 1) * steps * _STEP < k
     defines = {
