@@ -11,6 +11,8 @@ XPU_FN uint32_t cluster_rank(void) { return xpu_group_id(0) % CLUSTER; }
 #include "gemm/hopper/pipeline.h"
 #if STAYS_PACKED
 #define CLUSTER_BOUNDS XPU_KERNEL __launch_bounds__(GROUP, 3)
+#elif CHUNKS == 2 /* Few rows have such teams. As in latency.h, all their loads start at once. */
+#define CLUSTER_BOUNDS XPU_KERNEL __launch_bounds__(GROUP, 1)
 #else
 #define CLUSTER_BOUNDS XPU_IMPL_SIZED_KERNEL(GROUP)
 #endif
