@@ -22,7 +22,8 @@ struct Stage {
 static_assert(sizeof(Stage) * STAGES <= SMEM_BYTES && 4 * PARTIALS <= SMEM_BYTES,
               "the host must ask for more");
 
-enum { STAGE_BLOCKS = 4 * SPLITS, EIGHTS = TILE_M / 8, EARLY = 2 };
+enum { STAGE_BLOCKS = 4 * SPLITS, EIGHTS = TILE_M / 8 };
+enum { EARLY = TILE_M <= 8 ? STAGES - 1 : 2 }; /* With more rows, more stages gain nothing. */
 
 XPU_FN void start_copy(const void* to, Bytes from, uint32_t is_wanted) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; "

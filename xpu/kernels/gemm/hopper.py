@@ -34,6 +34,7 @@ _MAX_STEPS_FOR_SHORT_K = 8
 # Streaming a weight past L2
 _MIN_STREAMED_BYTES = 4 << 20  # A model with smaller weights may fit L2.
 _IN_FLIGHT_BYTES = 64 << 10  # for each multiprocessor, while earlier kernels may still run
+_MAX_FEW_ROWS_WIDTH = 64  # In a wider tile, adding up the warps' sums costs more than it saves.
 
 # The cost model. Rates are in bytes for each clock.
 _L2_RATE = 5800  # to all multiprocessors together
@@ -129,6 +130,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STAGES": stages,
         "SMEM_BYTES": smem_bytes,
         "STREAM_WEIGHT": int(streams_weight),
+        "FEW_ROWS": int(streams_weight and tile.m == 16 and tile.n <= _MAX_FEW_ROWS_WIDTH),
         "WINDOW": max(round(_IN_FLIGHT_BYTES / (tile.n * steps * _STEP)), 1),
         "DEFER_STORES": int(defers_stores),
         "STAGGERED": int(gemm.filtered and can_stagger),
