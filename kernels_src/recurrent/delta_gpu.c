@@ -11,8 +11,8 @@
 #include "latency.h"
 #include "recurrent/delta.h"
 
-enum { THREADS = LONG ? GROUP / 2 : GROUP }; /* that step */
-enum { COLUMNS = STRIP * RUNS / THREADS, CHUNK = THREADS / RUNS, QUADS = RUN / 4 };
+enum { THREADS = LONG ? GROUP / 2 : GROUP }; /* that step. Teams past a CHUNK have no token. */
+enum { COLUMNS = STRIP * RUNS / THREADS, QUADS = RUN / 4 };
 /* A warp's sums of one token are padded, so that a team reads them from different banks. */
 enum { WARP_SUMS = 36 * COLUMNS, TOKEN_SUMS = THREADS / 32 * WARP_SUMS };
 
@@ -157,11 +157,11 @@ DELTA_KERNEL(const DeltaParams params) {
   if (steps && has_tokens && sequence.has_source) {
     EACH_ROW(i) load_floats(state[i].of, own_state + sequence.source + i * STRIP, COLUMNS);
   }
+  const float rate = xpu_impl_exp(FLOATS(A_LOG)[task.head]), dt_bias = FLOATS(DT_BIAS)[task.head];
   if (params.batch.reads_early) wait_for_previous_grid();
   if (!has_tokens) return;
   Fetched fetched;
   if (!LONG) FETCH(fetched, sequence.start + team);
-  const float rate = xpu_impl_exp(FLOATS(A_LOG)[task.head]), dt_bias = FLOATS(DT_BIAS)[task.head];
 
   uint32_t own_token = sequence.end; /* the team's, in the last chunk that was stepped through */
   float query_scale = 0.0f;
@@ -179,7 +179,7 @@ DELTA_KERNEL(const DeltaParams params) {
       fetched = nothing;
     }
     xpu_barrier();
-    if (fetches) {
+    if (fetches && team < CHUNK) {
       put_run(queries[team], member, fetched.query);
       put_run(keys[team], member, fetched.key);
       UNROLLED for (int j = 0; j < 4; j++)
@@ -192,7 +192,7 @@ DELTA_KERNEL(const DeltaParams params) {
     xpu_barrier();
     if (!LONG && first + CHUNK < sequence.end) FETCH(fetched, first + CHUNK + team);
     if (!steps) continue;
-    own_token = first + team, query_scale = gates[team].of[3];
+    if (team < CHUNK) own_token = first + team, query_scale = gates[team].of[3];
 
     /* A step ends with the next key's product. After a chunk's last step, that goes unused. */
     float key[RUN], query[RUN];

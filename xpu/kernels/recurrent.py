@@ -96,7 +96,9 @@ class GatedDeltaRule(NamedTuple):
         q, k, v = (_rows(builder, view, _VECTOR_BYTES) for view in (args.q, args.k, args.v))
         a, b = _rows(builder, args.a), _rows(builder, args.b)
         sequences = _placed(builder, args.sequences)
-        is_early = self.reads_early and sequences == args.sequences
+        a_log, dt_bias = _vector(builder, args.a_log), _vector(builder, args.dt_bias)
+        are_in_place = (sequences, a_log, dt_bias) == (args.sequences, args.a_log, args.dt_bias)
+        is_early = self.reads_early and are_in_place
         has_lanes = dispatch.has_lanes(builder.device.backend)
         may_have_long = has_lanes and num_tokens > _SHORT_LENGTH + sequences.state_slots.size
         params = DeltaParams(
@@ -113,8 +115,7 @@ class GatedDeltaRule(NamedTuple):
         )
 
         inputs = {"q": q, "k": k, "v": v, "a": a, "b": b, **sequences._asdict()}
-        inputs["a_log"] = _vector(builder, args.a_log)
-        inputs["dt_bias"] = _vector(builder, args.dt_bias)
+        inputs |= {"a_log": a_log, "dt_bias": dt_bias}
         grids = _delta_grids(builder, key_dim, params, may_have_long)
         _launch(builder, grids, self.y, inputs, params)
 
@@ -128,12 +129,15 @@ def _delta_grids(
     if builder.variant.family is Family.CPU:
         return [_Grid("delta_cpu.c", defines, groups, 1)]
     defines["MAX_LONG"] = _MAX_LONG
-    grids = [_Grid("delta_gpu.c", defines | {"LONG": 0}, groups, 64)]
+    # With chunks of 4, a decode's group fits beside the product before, and reads its state early.
+    chunk = 8 if params.batch.num_tokens > params.batch.num_seqs else 4
+    grids = [_Grid("delta_gpu.c", defines | {"LONG": 0, "CHUNK": chunk}, groups, 64)]
     if may_have_long:
         # Hopper puts two groups on some multiprocessors while others idle, which doubles the time.
         # Shared memory that goes unused leaves room for only one.
         spacer = builder.info.smem_bytes // 2 if "cluster" in builder.device.features else 0
-        grids.append(_Grid("delta_gpu.c", defines | {"LONG": 1}, _MAX_LONG * strips, 256, spacer))
+        long = defines | {"LONG": 1, "CHUNK": 16}
+        grids.append(_Grid("delta_gpu.c", long, _MAX_LONG * strips, 256, spacer))
     return grids
 
 
