@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support.compare import assert_same
 from tests.support.layouts import seeds
 from xpu.reference import attention
+from xpu.reference.floats import fma
 
 
 def normal(seed, queries, keys, dim=64):
@@ -175,3 +176,11 @@ def test_queries_before_the_first_key_give_zeros():
     y = attention(q, k, v, causal=True, starts=[2])
     assert not y[:, :, :2].any()
     assert error(y[:, :, 2], v[:, :, 2]) < 0.01
+
+
+@pytest.mark.parametrize("ulps", range(-2, 3))
+def test_one_newton_step_inverts_every_scale_exactly(ulps):
+    """Hopper's kernels start from a guess that is within an ulp. A scale has 16 bits."""
+    scales = np.arange(1 << 15, 1 << 16, dtype=np.float32)
+    guesses = ((1 / scales).view(np.int32) + ulps).view(np.float32)
+    assert_same(fma(guesses, fma(-scales, guesses, 1), guesses), 1 / scales)

@@ -27,7 +27,18 @@ XPU_FN float scale_of(uint32_t absmax) {
   return xpu_impl_float(xpu_impl_bits(range * 0x1.020408p-7f) & 0xFFFFFF00u);
 }
 
-XPU_FN float inverse_scale_of(uint32_t absmax) { return xpu_div_f32(1.0f, scale_of(absmax)); }
+XPU_FN float inverse_scale_of(uint32_t absmax) {
+  const float scale = scale_of(absmax);
+#if __CUDA_ARCH__ == 900
+  /* A division would branch, for a range that no scale is in. With 16 significant bits, one of
+   * Newton's steps takes any guess within an ulp to the nearest float. */
+  float guess;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(scale));
+  return xpu_impl_fma(guess, xpu_impl_fma(-scale, guess, 1.0f), guess);
+#else
+  return xpu_div_f32(1.0f, scale);
+#endif
+}
 
 /* In the lowest byte. A faulty token's codes never reach a result. */
 XPU_FN uint32_t quantized(float x, float inverse_scale) {
