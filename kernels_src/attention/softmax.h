@@ -62,27 +62,48 @@ typedef struct {
 /* A weight's exponent is rounded by adding it to a float whose last bit is 1/256. NVIDIA's fma can
  * also stop at 0, so there the same bits come one step sooner, as those of a denormal. */
 #ifdef XPU_IMPL_CUDA
-#define OFFSET(exponent) ((exponent) * 0x1p-141f)
+#define OFFSET_UNIT 0x1p-145f
+#define OFFSET_ZERO 0.0f
 XPU_FN float weight_of(float score, float offset) {
   asm("fma.rn.sat.f32 %0, %0, 0f00000100, %1;" : "+f"(score) : "f"(offset));
   return power(xpu_impl_bits(score));
 }
 #else
-#define OFFSET(exponent) ((exponent) + 0x1p15f)
+#define OFFSET_UNIT 0x1p-4f
+#define OFFSET_ZERO 0x1p15f
 XPU_FN float weight_of(float score, float offset) {
   return power(xpu_impl_bits(xpu_impl_max(score + offset, 0x1p15f)));
 }
 #endif
 
+/* A block's `top` is a row's highest score in sixteenths. This gives WHOLE + top. */
+XPU_FN float rounded_top(float clamped_score) { return xpu_impl_fma(clamped_score, 16.0f, WHOLE); }
+XPU_FN int32_t top_of(float rounded) { return (int32_t)xpu_impl_bits(rounded) - WHOLE_BITS; }
+
+XPU_FN int32_t level_after(int32_t top, int32_t level) {
+  const int32_t own_level = (top + 255) >> 8;
+  return own_level > level ? own_level : level;
+}
+
+/* The exponent 127 + (127 - top) / 16, exactly. */
+XPU_FN float offset_of(float rounded) {
+  return xpu_impl_fma(rounded, -OFFSET_UNIT, (WHOLE + 127 * 17) * OFFSET_UNIT + OFFSET_ZERO);
+}
+
+/* The n whose power is the scale of a block's sums. */
+XPU_FN int32_t scale_steps(int32_t top, int32_t level) {
+  const int32_t n = 16 * (top - 256 * level) + 127 * 256;
+  return n > 0 ? n : 0;
+}
+
 XPU_FN Scaling scaling_of(float max_score, int32_t level) {
   const float clamped = xpu_impl_min(xpu_impl_max(max_score, -SCORE_LIMIT), SCORE_LIMIT);
-  const float rounded = xpu_impl_fma(clamped, 16.0f, WHOLE);
-  const int32_t top = (int32_t)xpu_impl_bits(rounded) - WHOLE_BITS, own_level = (top + 255) >> 8;
+  const float rounded = rounded_top(clamped);
   Scaling scaling;
-  scaling.offset = OFFSET(xpu_impl_fma(rounded - WHOLE, -0.0625f, 127.0f + 7.9375f));
-  scaling.level = own_level > level ? own_level : level;
-  const int32_t n = 16 * (top - 256 * scaling.level) + 127 * 256;
-  scaling.scale = power(max_score > SCORE_LIMIT ? 0xFF80 /* gives NaN */ : n > 0 ? n : 0);
+  scaling.offset = offset_of(rounded);
+  scaling.level = level_after(top_of(rounded), level);
+  const int32_t n = scale_steps(top_of(rounded), scaling.level);
+  scaling.scale = power(max_score > SCORE_LIMIT ? 0xFF80 /* gives NaN */ : n);
   return scaling;
 }
 

@@ -69,6 +69,17 @@ def test_runs_give_the_same_bits_together_and_apart(driven, monkeypatch, splits)
     check("attention", driven, **given, causal=True)
 
 
+@pytest.mark.parametrize("keys", [500, 1100])
+def test_levels_that_rise_to_the_limit_of_scores_and_past_it(best, monkeypatch, keys):
+    """Each row's scores climb or fall at a rate of its own."""
+    tile = matrix.tile
+    monkeypatch.setattr(matrix, "tile", lambda *a: tile(*a)._replace(min_tasks=0))
+    given = operands(1, 1, 130, keys, 64)
+    given["k"][..., 0] += np.linspace(0, 150, keys).clip(max=100)
+    given["q"][..., 0] = np.geomspace(0.1, 30_000, 130) * np.resize([1, 1, -1], 130)
+    check("attention", best, **given)
+
+
 @pytest.mark.parametrize(("head_dim", "keys"), [(48, 4200), (256, 200)])
 def test_single_blocks_give_the_bits_of_whole_runs(best, monkeypatch, head_dim, keys):
     given = operands(1, 1, 5 if keys > 999 else 19, keys, head_dim) | {

@@ -47,20 +47,24 @@ XPU_FN Terms load_terms(Lines block, int which, int quarter) {
   return terms;
 }
 
-XPU_FN void compute_scores(Scores* scores, const Wave* wave, Lines block) {
-  Dots dots;
-  multiply_keys(&dots, wave->queries, block);
+XPU_FN void score_dots(Scores* scores, const Dots* dots, const Wave* wave, Lines block) {
   EACH_QUARTER {
     const Terms key_scale = load_terms(block, KEY_SCALE, j);
     const Terms value_log = load_terms(block, VALUE_LOG, j);
     EACH_ROW EACH_HELD {
-      const float dot = scaled(dots.at[i][j][e], key_scale.at[e]);
+      const float dot = scaled(dots->at[i][j][e], key_scale.at[e]);
       scores->at[i][j][e] = score_of(dot, wave->query_scale[i], wave->shift[i], value_log.at[e]);
     }
 #if SOFTCAP && TILE == WMMA /* LLVM would interleave all 32 tanhs of a lane, and spill. */
     __builtin_amdgcn_sched_barrier(0);
 #endif
   }
+}
+
+XPU_FN void compute_scores(Scores* scores, const Wave* wave, Lines block) {
+  Dots dots;
+  multiply_keys(&dots, wave->queries, block);
+  score_dots(scores, &dots, wave, block);
 }
 
 XPU_FN void mask(Scores* scores, const Wave* wave, const Attention* p, const Task* task,
@@ -80,40 +84,23 @@ XPU_FN void mask(Scores* scores, const Wave* wave, const Attention* p, const Tas
   }
 }
 
-XPU_FN float max_score_of(const Scores* scores, int i) {
+XPU_FN float lane_max(const Scores* scores, int i) {
   float highest[HELD_N];
   EACH_QUARTER EACH_HELD
     highest[e] = j ? xpu_impl_max(highest[e], scores->at[i][j][e]) : scores->at[i][j][e];
   UNROLLED for (int e = 1; e < HELD_N; e++) highest[0] = xpu_impl_max(highest[0], highest[e]);
-  UNROLLED for (int other = 1; other < ROW_LANES; other *= 2)
-    highest[0] = xpu_impl_max(highest[0], exchanged(highest[0], other));
   return highest[0];
 }
 
-/* A block that is a task of its own cannot know the level before it. Its sums stay unscaled, and
- * its "level" is its highest score, from which merge_blocks.h finds both. */
-XPU_FN void add_block(Run* run, const Scores* scores, const Wave* wave, Lines block, int is_first,
-                      int is_alone) {
-  Scaling scalings[LANE_ROWS];
-  int has_risen = 0;
-  EACH_ROW {
-    const float max_score = max_score_of(scores, i);
-    scalings[i] = scaling_of(max_score, run->level[i]);
-    if (is_alone) {
-      scalings[i].scale = 1.0f;
-      scalings[i].level = xpu_impl_bits(max_score);
-    }
-    has_risen |= scalings[i].level != run->level[i];
-  }
-  if (has_risen && !is_first) { /* A level is 16 log2 units, so this is rare. */
-    EACH_ROW {
-      const float rescale = rescaling(run->level[i] - scalings[i].level);
-      EACH_PIECE EACH_HELD run->values[i][piece][e] *= rescale;
-      EACH_HELD run->weights[i][e] *= rescale;
-    }
-  }
-  EACH_ROW run->level[i] = scalings[i].level;
+XPU_FN float row_max(float highest) {
+  UNROLLED for (int other = 1; other < ROW_LANES; other *= 2)
+    highest = xpu_impl_max(highest, exchanged(highest, other));
+  return highest;
+}
 
+/* Adds a block's weights to the run's, and gives their codes. */
+XPU_FN WeightFragments add_weights(Run* run, const Scores* scores, const Scaling* scalings,
+                                   Lines block) {
   WeightCodes codes = {};
   float totals[LANE_ROWS][HELD_N];
   EACH_QUARTER {
@@ -131,8 +118,34 @@ XPU_FN void add_block(Run* run, const Scores* scores, const Wave* wave, Lines bl
   }
   EACH_ROW EACH_HELD
     run->weights[i][e] = xpu_impl_fma(totals[i][e], scalings[i].scale, run->weights[i][e]);
+  return fragments_of(&codes);
+}
 
-  WeightFragments weights = fragments_of(&codes);
+/* A block that is a task of its own cannot know the level before it. Its sums stay unscaled, and
+ * its "level" is its highest score, from which merge_blocks.h finds both. */
+XPU_FN void add_block(Run* run, const Scores* scores, const Wave* wave, Lines block, int is_first,
+                      int is_alone) {
+  Scaling scalings[LANE_ROWS];
+  int has_risen = 0;
+  EACH_ROW {
+    const float max_score = row_max(lane_max(scores, i));
+    scalings[i] = scaling_of(max_score, run->level[i]);
+    if (is_alone) {
+      scalings[i].scale = 1.0f;
+      scalings[i].level = xpu_impl_bits(max_score);
+    }
+    has_risen |= scalings[i].level != run->level[i];
+  }
+  if (has_risen && !is_first) { /* A level is 16 log2 units, so this is rare. */
+    EACH_ROW {
+      const float rescale = rescaling(run->level[i] - scalings[i].level);
+      EACH_PIECE EACH_HELD run->values[i][piece][e] *= rescale;
+      EACH_HELD run->weights[i][e] *= rescale;
+    }
+  }
+  EACH_ROW run->level[i] = scalings[i].level;
+
+  WeightFragments weights = add_weights(run, scores, scalings, block);
   const Lines values = block + FIRST_VALUE + wave->piece * PIECE_PITCH;
   multiply_values(&weights, values, [&](int piece, int i, int e, float product) {
     run->values[i][piece][e] = xpu_impl_fma(product, scalings[i].scale, run->values[i][piece][e]);

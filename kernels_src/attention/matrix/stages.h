@@ -20,6 +20,15 @@ struct Stages {
   uint32_t next_page; /* On Hopper it is loaded a block ahead, so that no copy waits for it. */
 };
 
+/* Tells the compiler that a whole wave has this value, and keeps it from finding it again. */
+XPU_FN uint32_t uniform(uint32_t x) {
+#if TILE == MMA
+  return __shfl_sync(~0u, x, 0);
+#else
+  return x;
+#endif
+}
+
 /* Orders this thread's stores to shared memory before what wgmma and bulk copies do there. */
 XPU_FN void fence_async_proxy(void) {
 #if BULK
@@ -128,12 +137,14 @@ XPU_FN void quantize_into(Lines stage, const Attention* p, Head head, uint32_t f
   quantize_blocks(parts, STAGE, p, head, load_anchor(p, head, own_piece()), first_block, count);
 }
 
+/* With RESIDENT, the stages that a head fills. */
+XPU_FN uint32_t num_resident_blocks(Head head) {
+  return STAGES > 1 ? max_u32(cdiv(head.end, BLOCK), 1) : 1;
+}
+
 /* Before a task's first block. */
 XPU_FN void fill_stages(Stages* stages, const Attention* p, const Task* task) {
-  if (RESIDENT) {
-    const uint32_t count = STAGES > 1 ? max_u32(cdiv(task->head.end, BLOCK), 1) : 1;
-    quantize_into(stages->first, p, task->head, 0, count);
-  }
+  if (RESIDENT) quantize_into(stages->first, p, task->head, 0, num_resident_blocks(task->head));
 #if FILLS_ALL
   if (xpu_local_id(0)) return;
   const uint32_t end = min_u32(task->first_block + STAGES, task->end_block);

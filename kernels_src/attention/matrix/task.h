@@ -3,7 +3,7 @@
  * A group quantizes its queries into shared memory, and then goes through the blocks of keys, each
  * of which passes through one of the STAGES. Its waves share out the rows and, where a head is
  * long, its pieces. The time goes into the 13 or so float steps for each score, and not into the
- * products. With LONG, a task may have several runs. The sums of those that are done wait in global
+ * products. With LONG, a task may have several runs. The sums of those that are done wait in
  * memory, which leaves the registers to the run at hand.
  */
 #define WRITES_VALUES FUSED
@@ -15,7 +15,7 @@
 
 enum { BAND_ROWS = HOPPER ? 64 : 16 }; /* whose waves multiply together */
 
-/* Shared memory has the stages, and then the queries. */
+/* Shared memory has the stages, the queries and, with KEEPS_IN_SMEM, the sums of earlier runs. */
 #if TILE == MMA
 #define ATTEND_KERNEL \
   XPU_KERNEL __launch_bounds__(GROUP, RESIDENTS) NAME(PARAMETERS(const Params params))
@@ -65,13 +65,17 @@ XPU_FN void clear_slots_after(Lines stage, uint32_t slot) {
 /* The first element of a head that a lane has. */
 XPU_FN uint32_t first_element(const Wave* wave) { return 16 * wave->piece + lane_column(); }
 
-/* Where a thread keeps its sums of a row's earlier runs. A paged attention's result is float32, so
- * they wait where it will be. Otherwise neighbouring threads have neighbouring chunks of WORKSPACE.
+/* Where a thread keeps its sums of a row's earlier runs. Without room in shared memory, they wait
+ * where a paged attention's result will be, which is float32, or else in WORKSPACE.
  * Calls visit(piece, e, chunk) for each four values. */
 template <class Visit>
 XPU_FN void visit_kept_sums(const Attention* p, const Task* task, const Wave* wave, int i,
                             Visit visit) {
-#if PAGED
+#if KEEPS_IN_SMEM
+  DECLARE_SMEM;
+  Words4* own = smem + STAGES * STAGE + QUERY_PIECES * QUERY_PITCH + xpu_local_id(0);
+  EACH_FOUR visit(piece, e, own + (i * WAVE_PIECES + piece) * GROUP);
+#elif PAGED
   const uint32_t row = task->row + row_of(wave, i);
   if (row >= num_rows(p->params, task->head)) return;
   float* own = (float*)row_address(p, OUT, task->head, row) + first_element(wave);
@@ -125,13 +129,84 @@ XPU_FN void store_row(const Run* run, const Wave* wave, const Attention* p, cons
   }
 }
 
-/* Tells the compiler that a whole wave has this value, and keeps it from finding it again. */
-XPU_FN uint32_t uniform(uint32_t x) {
-#if TILE == MMA
-  return __shfl_sync(~0u, x, 0);
-#else
-  return x;
-#endif
+XPU_FN Wave wave_of(uint32_t wave_index, Queries queries) {
+  Wave wave;
+  wave.row = wave_index % (TILE_ROWS / 16) * 16;
+  wave.piece = wave_index / (TILE_ROWS / 16) * WAVE_PIECES;
+  wave.queries = queries.codes + wave.row / BAND_ROWS * BAND_ROWS;
+  EACH_ROW wave.query_scale[i] = finite_scale(queries.scales[row_of(&wave, i)]);
+  EACH_ROW wave.shift[i] = shift_of(queries, row_of(&wave, i));
+  return wave;
+}
+
+/* Where the keys begin and end that all of a wave's rows see, and that any row of its band does. */
+struct Seen { uint32_t first_by_all, by_all, first_block, by_any; };
+
+XPU_FN Seen seen_by(const Wave* wave, const Params* params, const Task& task) {
+  const uint32_t row = task.row + wave->row;
+  const uint32_t band_row = task.row + wave->row / BAND_ROWS * BAND_ROWS;
+  Seen seen;
+  seen.by_all = uniform(visible_to(params, task.head, row));
+  const int has_rows = band_row < num_rows(params, task.head);
+  seen.by_any = uniform(has_rows ? visible_to(params, task.head, band_row + BAND_ROWS - 1) : 0);
+  seen.first_by_all = first_visible_to(task.head, row + 15);
+  seen.first_block = first_block_seen(task.head, band_row);
+  return seen;
+}
+
+XPU_FN int needs_mask(Seen seen, uint32_t block) {
+  return HAS_BIAS || block * BLOCK + BLOCK > seen.by_all || block * BLOCK < seen.first_by_all;
+}
+
+XPU_FN void start_run(Run* run) {
+  EACH_ROW {
+    EACH_HELD run->weights[i][e] = 0.0f;
+    EACH_PIECE EACH_HELD run->values[i][piece][e] = 0.0f;
+    run->level[i] = LOWEST_LEVEL;
+  }
+}
+
+/* Of the runs that are done. */
+struct Totals {
+  float weight[LANE_ROWS];
+  int32_t level[LANE_ROWS];
+};
+
+/* Adds the earlier runs to this one, and keeps the sums if more follow. */
+XPU_FN void end_run(Totals* totals, Run* run, const Wave* wave, const Attention* p,
+                    const Task* task, int is_first, int is_last) {
+  EACH_ROW {
+    const float total = total_weight(run, i);
+    const Join join = join_of(is_first ? LOWEST_LEVEL : totals->level[i], run->level[i]);
+    totals->weight[i] = is_first ? total : joined(join, totals->weight[i], total);
+    totals->level[i] = join.level;
+    if (!is_first) {
+      visit_kept_sums(p, task, wave, i, [&](int piece, int e, const Words4* kept) {
+        const Words4 chunk = *kept;
+        const uint32_t earlier[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
+        float* values = &run->values[i][piece][e];
+        UNROLLED for (int w = 0; w < 4; w++)
+          values[w] = joined(join, xpu_impl_float(earlier[w]), values[w]);
+      });
+    }
+    if (!is_last) {
+      visit_kept_sums(p, task, wave, i, [&](int piece, int e, Words4* kept) {
+        *kept = chunk_of(&run->values[i][piece][e]);
+      });
+    }
+  }
+}
+
+XPU_FN void store_rows(const Totals* totals, const Run* run, const Wave* wave, const Attention* p,
+                       const Task* task, Queries queries) {
+  EACH_ROW {
+    const float total = with_fault(totals->weight[i], queries.scales[row_of(wave, i)]);
+    const float shift = shift_of(queries, row_of(wave, i));
+    if (split_of(task->head))
+      store_partial(run, wave, p, task, i, total, totals->level[i], shift, false);
+    else
+      store_row(run, wave, p, task, i, total, totals->level[i], shift);
+  }
 }
 
 /* The queries have been stored and published. Calls on_arrival(stage, block) for each block.
@@ -142,46 +217,23 @@ XPU_FN uint32_t uniform(uint32_t x) {
 template <class OnArrival, class Reload>
 XPU_FN void attend(const Attention* p, const Task& task, Stages* stages, Queries queries,
                    OnArrival on_arrival, Reload reload) {
-  const Params* params = p->params;
-  const uint32_t wave_index = uniform(xpu_local_id(0) % GROUP / WAVE);
-  Wave wave;
-  wave.row = wave_index % (TILE_ROWS / 16) * 16;
-  wave.piece = wave_index / (TILE_ROWS / 16) * WAVE_PIECES;
-  wave.queries = queries.codes + wave.row / BAND_ROWS * BAND_ROWS;
-  EACH_ROW wave.query_scale[i] = finite_scale(queries.scales[row_of(&wave, i)]);
-  EACH_ROW wave.shift[i] = shift_of(queries, row_of(&wave, i));
-
-  /* How many keys all of the wave's rows see, and how many any row of its band does. */
-  const uint32_t band_row = task.row + wave.row / BAND_ROWS * BAND_ROWS;
-  const uint32_t seen_by_all = uniform(visible_to(params, task.head, task.row + wave.row));
-  const int has_rows = band_row < num_rows(params, task.head);
-  const uint32_t seen_by_any =
-      uniform(has_rows ? visible_to(params, task.head, band_row + BAND_ROWS - 1) : 0);
-  /* And where those keys begin. */
-  const uint32_t first_seen_by_all = first_visible_to(task.head, task.row + wave.row + 15);
-  const uint32_t first_block_of_band = first_block_seen(task.head, band_row);
-
+  const Wave wave = wave_of(uniform(xpu_local_id(0) % GROUP / WAVE), queries);
+  const Seen seen = seen_by(&wave, p->params, task);
   const int is_single_block = is_split_by_blocks(task.head);
   Task same_task;
   Run run;
-  float weight[LANE_ROWS];
-  int32_t level[LANE_ROWS];
+  Totals totals;
   uint32_t block = task.first_block;
   ROLLED do {
-    EACH_ROW {
-      EACH_HELD run.weights[i][e] = 0.0f;
-      EACH_PIECE EACH_HELD run.values[i][piece][e] = 0.0f;
-      run.level[i] = LOWEST_LEVEL;
-    }
+    start_run(&run);
     ROLLED do {
       const Lines stage = fetch(stages, p, &task, block);
       on_arrival(stage, block);
-      if (BAND_ROWS < TILE_ROWS && block * BLOCK >= seen_by_any) continue;
-      if (WINDOW && BAND_ROWS < TILE_ROWS && block < first_block_of_band) continue;
+      if (BAND_ROWS < TILE_ROWS && block * BLOCK >= seen.by_any) continue;
+      if (WINDOW && BAND_ROWS < TILE_ROWS && block < seen.first_block) continue;
       Scores scores;
       compute_scores(&scores, &wave, stage);
-      const int is_cut = block * BLOCK + BLOCK > seen_by_all || block * BLOCK < first_seen_by_all;
-      if (HAS_BIAS || is_cut) mask(&scores, &wave, p, &task, block);
+      if (needs_mask(seen, block)) mask(&scores, &wave, p, &task, block);
       add_block(&run, &scores, &wave, stage, is_single_block || block % RUN == 0, is_single_block);
     } while (!is_single_block && ++block < task.end_block && block % RUN);
     same_task = reload();
@@ -193,36 +245,8 @@ XPU_FN void attend(const Attention* p, const Task& task, Stages* stages, Queries
       }
       return;
     }
-
-    EACH_ROW {
-      const float total = total_weight(&run, i);
-      const int is_first_run = !LONG || block <= end_of_run(task.first_block);
-      const Join join = join_of(is_first_run ? LOWEST_LEVEL : level[i], run.level[i]);
-      weight[i] = is_first_run ? total : joined(join, weight[i], total);
-      level[i] = join.level;
-      if (!is_first_run) {
-        visit_kept_sums(p, &same_task, &wave, i, [&](int piece, int e, const Words4* kept) {
-          const Words4 chunk = *kept;
-          const uint32_t earlier[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
-          float* values = &run.values[i][piece][e];
-          UNROLLED for (int w = 0; w < 4; w++)
-            values[w] = joined(join, xpu_impl_float(earlier[w]), values[w]);
-        });
-      }
-      if (LONG && block < task.end_block) {
-        visit_kept_sums(p, &same_task, &wave, i, [&](int piece, int e, Words4* kept) {
-          *kept = chunk_of(&run.values[i][piece][e]);
-        });
-      }
-    }
+    const int is_first_run = !LONG || block <= end_of_run(task.first_block);
+    end_run(&totals, &run, &wave, p, &same_task, is_first_run, !LONG || block >= task.end_block);
   } while (LONG && block < task.end_block);
-
-  EACH_ROW {
-    const float total = with_fault(weight[i], queries.scales[row_of(&wave, i)]);
-    const float shift = shift_of(queries, row_of(&wave, i));
-    if (split_of(same_task.head))
-      store_partial(&run, &wave, p, &same_task, i, total, level[i], shift, false);
-    else
-      store_row(&run, &wave, p, &same_task, i, total, level[i], shift);
-  }
+  store_rows(&totals, &run, &wave, p, &same_task, queries);
 }

@@ -28,6 +28,7 @@ _BAND = 16  # KV heads
 _FEW_RUNS = 4  # Up to here, one long sequence among short ones holds up little.
 _REGISTERS = 1 << 16  # of one of NVIDIA's multiprocessors
 _STATIC_SMEM = 3 << 10  # what a decoding group declares, and what the driver reserves for it
+_RING_STATIC_SMEM = 1792  # the same for a group of hopper_loop.h
 
 _LONG_HEAD = 512  # the one head_dim over 256 that has kernels here
 _LONG_HEAD_STATIC_SMEM = 7 << 10
@@ -55,7 +56,7 @@ class _Group(NamedTuple):
     threads: int
     smem_bytes: int  # dynamic
     residents: int  # groups that fit a multiprocessor
-    sums_bytes: int  # of the values of one run
+    workspace_bytes: int  # for the sums of earlier runs, unless shared memory has them
 
 
 def _instruction(builder: Builder) -> str:
@@ -181,6 +182,21 @@ def _group(builder: Builder, problem: Attention, tile: Tile, is_long: bool) -> _
     waves_per_row = cdiv(problem.head_dim // 16, waves.pieces)
     threads = tile.rows // 16 * waves_per_row * WAVE_SIZES[instruction]
     residents = max(min(_REGISTERS // (waves.registers * threads), 8), 1)
+    has_hopper_loop = (
+        waves.at_once > 0
+        and waves_per_row == 1
+        and (tile.takes_head or waves.stages > 1)
+        and not problem.decodes
+        and problem.views.bias is None  # Either of these would spill.
+        and problem.softcap is None
+    )
+    smem_bytes = _smem_bytes(problem, tile.rows, waves.stages)
+    sums_bytes = tile.rows * waves_per_row * waves.pieces * 64
+    # The sums of earlier runs wait in shared memory where that costs no resident group.
+    has_room = residents * (smem_bytes + sums_bytes + _RING_STATIC_SMEM) <= builder.info.smem_bytes
+    keeps_in_smem = has_hopper_loop and is_long and has_room
+    if keeps_in_smem:
+        smem_bytes += sums_bytes
     defines: Defines = {
         "TILE": instruction,
         "TILE_ROWS": tile.rows,
@@ -194,15 +210,16 @@ def _group(builder: Builder, problem: Attention, tile: Tile, is_long: bool) -> _
         "LONG": int(is_long),
         "BULK": int(builder.variant.family is Family.HOPPER),
         "STREAMS": int(tile.rows < 64),
+        "HOPPER_LOOP": int(has_hopper_loop),
+        "KEEPS_IN_SMEM": int(keeps_in_smem),
     }
-    smem_bytes = _smem_bytes(problem, tile.rows, waves.stages)
     return _Group(
         defines=defines,
         threads=threads,
         # Only CUDA has more shared memory than a kernel can declare.
         smem_bytes=smem_bytes if instruction == "MMA" else 0,
         residents=max(min(residents, builder.info.smem_bytes // (smem_bytes + _STATIC_SMEM)), 1),
-        sums_bytes=tile.rows * waves_per_row * waves.pieces * 64,
+        workspace_bytes=0 if keeps_in_smem else sums_bytes,
     )
 
 
@@ -213,17 +230,18 @@ def pack(builder: Builder, problem: Attention, num_tasks: int, num_parts: int) -
 
 
 def attend(builder: Builder, problem: Attention, tile: Tile, num_tasks: int) -> None:
-    # In a paged attention, the sums of earlier runs wait in the result.
-    needs_workspace = not problem.is_paged and not problem.split and problem.num_runs > 1
-    group = _group(builder, problem, tile, is_long=needs_workspace or problem.is_paged)
+    has_runs = not problem.is_paged and not problem.split and problem.num_runs > 1
+    group = _group(builder, problem, tile, is_long=has_runs or problem.is_paged)
+    # In a paged attention, the sums of earlier runs can wait in the result.
+    needs_workspace = has_runs and group.workspace_bytes > 0
     task_rows = problem.num_rows if tile.takes_head else tile.rows
     max_tasks = max_tasks_per_launch(builder, problem, task_rows)
     if needs_workspace:
-        max_tasks = min(max_tasks, max(builder.block_bytes // group.sums_bytes, 1))
+        max_tasks = min(max_tasks, max(builder.block_bytes // group.workspace_bytes, 1))
     for first, count in cuts(num_tasks, max_tasks):
         workspace = None
         if needs_workspace:
-            workspace = builder.temporary((count, group.sums_bytes), "uint8")
+            workspace = builder.temporary((count, group.workspace_bytes), "uint8")
         launch(
             builder,
             "matrix/attend.c",
