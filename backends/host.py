@@ -128,6 +128,11 @@ def _table(file: Path) -> dict[str, int]:
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
 
 
+def names_from_environment(name: str) -> frozenset[str]:
+    """The words that a variable lists, with commas or spaces between them, in lower case."""
+    return frozenset(os.environ.get(name, "").lower().replace(",", " ").split())
+
+
 def count_from_environment(name: str, max_count: int) -> int | None:
     """The number that a variable is set to, if it is set."""
     asked = os.environ.get(name, "").strip()

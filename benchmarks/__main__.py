@@ -15,6 +15,7 @@ from rich.console import Console
 
 import xpu
 from benchmarks import (
+    amx,
     attention,
     audit,
     calls,
@@ -62,7 +63,7 @@ def _suites(name: str, console: Console) -> Iterator[Suite]:
             each.cpu_works()
             for each in (on_host, layers, attention, scans, cpu_products, weights, searches)
         )
-        yield title, chain(*works, models.cpu_works(), audit.cpu_works()), False
+        yield title, chain(*works, models.cpu_works(), audit.cpu_works(), amx.cpu_works()), False
         return
     if torch.cuda.is_available():
         works = (

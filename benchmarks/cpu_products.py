@@ -52,13 +52,16 @@ def _onnxruntime(a: torch.Tensor, b: torch.Tensor) -> Run:
 
 
 def _matmul(side: int, *dtypes: torch.dtype) -> Work:
-    """Peers take the same bytes as signed. Only those that are exact, without AMX, set a target."""
+    """Peers take the same bytes as signed. Only those that are exact set a target."""
     a, b = torch.randint(-128, 128, (2, side, side), dtype=torch.int8)
     peers: dict[str, Run] = {INT_MM: partial(torch._int_mm, a, b.T)}
     peers["onnxruntime"] = _onnxruntime(a, b.T)
     exact = (a[:64].double() @ b.T.double()).int()
     fair = [name for name, run in peers.items() if torch.equal(torch.as_tensor(run())[:64], exact)]
-    targets = {name: float(name in fair and not _cpu_has("amx_int8")) for name in peers}
+    if _cpu_has("amx_int8"):  # The peers use it, even where xpu may not.
+        is_compared = _variant().name == "amx" and side == 4096
+        fair = [name for name in fair if is_compared and name == INT_MM]
+    targets = {name: float(name in fair) for name in peers}
     work = matmul_work(a.view(dtypes[0]), b.view(dtypes[1]).T, {}, {**targets, PEAK: 0})
     return replace(work, yardsticks={**peers, PEAK: _peak(side**3)})
 

@@ -2,6 +2,22 @@
 #include "elements.h"
 #include "gemm/cpu/vectors.h"
 
+#ifdef __AMX_INT8__
+#include "gemm/cpu/amx.h"
+
+XPU_KERNEL peak(const uint64_t* macs) {
+  configure_tiles();
+  const uint64_t step_macs = 4 * AMX_ROWS * LANES * AMX_DEPTH;
+  ROLLED for (uint64_t steps = *macs / xpu_num_groups(0) / step_macs; steps; steps--) {
+    multiply_tiles<0, 4, 6>(A_SIGNED);
+    multiply_tiles<1, 4, 7>(A_SIGNED);
+    multiply_tiles<2, 5, 6>(A_SIGNED);
+    multiply_tiles<3, 5, 7>(A_SIGNED);
+  }
+  release_tiles();
+}
+
+#else
 #define CHAINS 12
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
@@ -33,4 +49,5 @@ XPU_KERNEL peak(const uint64_t* macs) {
     }
   }
 }
+#endif
 XPU_IMPL_EXPORT(peak)

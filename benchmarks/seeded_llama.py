@@ -11,12 +11,12 @@ import numpy as np
 import tokenizers
 import torch
 
-from benchmarks.on_gpu import normal
 from xpu.core.types import NumpyArray
 from xpu.core.view import Shape
 from xpu.models import Completion, Generator
 from xpu.models.recording_loader import RecordingLoader, Source
 from xpu.ops.transfer import to_numpy
+from xpu.runtime.device import Device
 
 VOCAB_SIZE, HIDDEN_SIZE, INTERMEDIATE_SIZE = 128256, 4096, 14336
 NUM_LAYERS, NUM_HEADS, NUM_KV_HEADS = 32, 32, 8
@@ -38,7 +38,8 @@ _random = np.random.default_rng(0)
 @functools.cache
 def _values(shape: Shape) -> NumpyArray:
     is_gain = len(shape) == 1
-    return to_numpy(normal(*shape, dtype=torch.bfloat16) * 0.02 + is_gain)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return to_numpy(torch.randn(shape, dtype=torch.bfloat16, device=device) * 0.02 + is_gain)
 
 
 class _SeededLoader(RecordingLoader):
@@ -89,11 +90,24 @@ def seeded(config: Mapping[str, object], bits: int = 8, drafts: bool = False) ->
 @functools.lru_cache(1)
 def _seeded(config: str, bits: int, drafts: bool) -> Generator:
     release()  # Two models and their caches may not fit.
+    cache_bytes = torch.cuda.get_device_properties(0).total_memory * 2 // 3
+    device = "hip" if torch.version.hip else "cuda"
+    return seeded_on(device, json.loads(config), bits, drafts, cache_bytes)
+
+
+def seeded_on(
+    device: Device | str,
+    config: Mapping[str, object],
+    bits: int = 8,
+    drafts: bool = False,
+    cache_bytes: int | None = None,
+) -> Generator:
+    """Models of one shape have the same weights, on whichever device."""
+    vocab_size = config["vocab_size"]
+    assert isinstance(vocab_size, int)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(config)
-        _write_tokenizer(Path(folder, "tokenizer.json"), json.loads(config)["vocab_size"])
-        cache_bytes = torch.cuda.get_device_properties(0).total_memory * 2 // 3
-        device = "hip" if torch.version.hip else "cuda"
+        Path(folder, "config.json").write_text(json.dumps(config))
+        _write_tokenizer(Path(folder, "tokenizer.json"), vocab_size)
         return _SeededGenerator(
             folder,
             bits=bits,

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterable
 
+from xpu.backends import host
 from xpu.backends.cpu import targets
 from xpu.backends.cpu.targets import InstructionSet
 
@@ -60,8 +61,13 @@ def _supports(processor: Processor, isa: InstructionSet) -> bool:
         return False
     if not _has_bits(processor.xcr0(), isa.xcr0):
         return False
-    # A permission changes the process, so it is asked for last.
-    return isa.xstate_permission is None or processor.request_xstate(isa.xstate_permission)
+    if isa.xstate_permission is None:
+        return True
+    # A permission changes the process for good: Linux then refuses small stacks for signals. So it
+    # is asked for last, and not at all for a set that would go unused.
+    if host.names_from_environment("XPU_DISABLE") & {isa.name, "simd", "portable"}:
+        return False
+    return processor.request_xstate(isa.xstate_permission)
 
 
 def _has_bits(word: int, bits: Iterable[int]) -> bool:

@@ -28,6 +28,7 @@ class InstructionSet(NamedTuple):
     panels: PanelLayout
     # Whether a weight in 4 bits is multiplied faster as nibbles than as int8, for any row count.
     prefers_nibbles: bool = False
+    has_tile_registers: bool = False  # as AMX has, for which a gemm's tasks are cut otherwise
 
     # What the probe requires. The bit numbers are those of Intel's, Linux's and Apple's manuals.
     cpuid: Mapping[tuple[int, int, str], tuple[int, ...]] = {}  # by leaf, subleaf and register
@@ -46,6 +47,21 @@ _AVX512_FLAGS = ("-march=x86-64-v4", "-mprefer-vector-width=512")
 
 # The best set of each architecture comes first.
 INSTRUCTION_SETS = (
+    InstructionSet(
+        name="amx",
+        arch="x86_64",
+        extends="vnni",
+        flags=(*_AVX512_FLAGS, "-mavx512vnni", "-mamx-tile", "-mamx-int8", "-mprfchw"),
+        speeds_up="matrices",
+        log2_macs=37,
+        panels=PanelLayout(vectors=2, lanes=16, k_bytes=4, is_unsigned=True),
+        has_tile_registers=True,
+        cpuid={(7, 0, "edx"): (24, 25)},  # AMX-TILE, AMX-INT8
+        xcr0=(17, 18),  # the tiles' shapes, and their data
+        xstate_permission=18,
+        dot_pattern=r"\ttdpb(su|us)d",
+        any_pattern=r"%tmm|tilecfg|tilerelease",
+    ),
     InstructionSet(
         name="vnni",
         arch="x86_64",

@@ -54,9 +54,18 @@ def test_each_x86_variant_has_its_instructions_and_no_later_ones(cpu, tmp_path, 
     assert isa.dot_pattern
     gemms = [k for k in kernels(*features) if k.file in ("gemm/cpu/panels.c", "gemm/cpu/gemv.c")]
     assert len({k.file for k in gemms}) == 2
+    if isa.has_tile_registers and not needs.THOROUGH:  # The rest of them is the set below.
+        gemms = {k.defines["A_SIGNED"]: k for k in gemms if k.defines.get("IN_PLACE") == 0}.values()
+        assert len(gemms) == 2
     for kernel in gemms:
         code = listing(tmp_path, kernel)
-        assert re.search(isa.dot_pattern, code)
+        uses_vectors = kernel.file.endswith("gemv.c") or (
+            kernel.defines["PACKED"] == "NIBBLES" and kernel.defines["IN_PLACE"]
+        )
+        if isa.has_tile_registers and uses_vectors:  # They have too few rows for a tile.
+            assert re.search(targets.BY_NAME[isa.extends].dot_pattern, code)
+        else:
+            assert re.search(isa.dot_pattern, code)
         if kernel.defines["PACKED"] == "NIBBLES":  # Those are too small to saturate it.
             code = code.replace("vpmaddubsw", "vpmaddwd")
         assert not re.search(unwanted, code)

@@ -12,6 +12,11 @@ from xpu.backends.cpu import features, targets
 VECTOR_SETS = [isa for isa in targets.INSTRUCTION_SETS if isa.extends]
 
 
+@pytest.fixture(autouse=True)
+def nothing_disabled(monkeypatch):
+    monkeypatch.delenv("XPU_DISABLE", raising=False)
+
+
 class DescribedProcessor:
     """It has exactly what some rows require, apart from one missing fact."""
 
@@ -58,18 +63,22 @@ def test_a_set_needs_each_of_its_bits_and_the_sets_below_it(isa, system):
         assert isa.name not in features.instruction_sets(DescribedProcessor(rows, system, fact))
 
 
-def test_a_permission_is_asked_for_last_and_must_be_granted(monkeypatch):
-    tiles = targets.BY_NAME["vnni"]._replace(
-        name="tiles", extends="vnni", cpuid={(7, 0, "edx"): (25,)}, xstate_permission=18
-    )
-    rows = [tiles, *targets.lineage("vnni")]
-    monkeypatch.setattr(targets, "INSTRUCTION_SETS", rows)
-    assert "tiles" in features.instruction_sets(DescribedProcessor(rows))
+def test_a_permission_is_asked_for_last_and_must_be_granted():
+    rows = targets.lineage("amx")
     refusing = DescribedProcessor(rows, missing=("permission", 18))
-    assert features.instruction_sets(refusing) == {row.name for row in rows[1:]}
     older = DescribedProcessor(rows, missing=((7, 0, "edx"), 25))
-    assert "tiles" not in features.instruction_sets(older)
-    assert (refusing.requests, older.requests) == ([18], [])
+    older_system = DescribedProcessor(rows, missing=("xcr0", 18))
+    for processor in refusing, older, older_system:
+        assert features.instruction_sets(processor) == {row.name for row in rows[1:]}
+    assert (refusing.requests, older.requests, older_system.requests) == ([18], [], [])
+
+
+@pytest.mark.parametrize("names", ["mma, AMX", "simd", "portable"])
+def test_no_permission_is_asked_for_a_disabled_set(monkeypatch, names):
+    monkeypatch.setenv("XPU_DISABLE", names)
+    processor = DescribedProcessor(targets.lineage("amx"))
+    assert "amx" not in features.instruction_sets(processor)
+    assert processor.requests == []
 
 
 def test_the_probe_agrees_with_linux(cpu):

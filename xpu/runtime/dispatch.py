@@ -1,12 +1,12 @@
 """Which architecture has which feature, and which kernel variant each op gets from them."""
 
 import functools
-import os
 import re
 from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from xpu.backends import host
 from xpu.backends.cpu.targets import INSTRUCTION_SETS, InstructionSet
 
 
@@ -141,7 +141,7 @@ def features_of(arch: str, product: str = "") -> frozenset[str]:
 
 
 def disabled_features() -> frozenset[str]:
-    names = frozenset(os.environ.get("XPU_DISABLE", "").lower().replace(",", " ").split())
+    names = host.names_from_environment("XPU_DISABLE")
     if unknown := names - FEATURES:
         raise ValueError(
             f"XPU_DISABLE names {', '.join(sorted(unknown))}, which xpu does not know; "

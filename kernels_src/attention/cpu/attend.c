@@ -24,7 +24,7 @@ struct Workspace {
 static_assert(sizeof(Workspace) <= WORKSPACE_BYTES, "the host must ask for a larger workspace");
 static_assert(TILE_ROWS % TILE_M == 0, "a task is whole tiles of the gemm");
 
-/* Up to TILE_M of a task's rows, which are multiplied together. */
+/* A few of a task's rows, which are multiplied together. */
 struct Band { uint32_t first, height; };
 
 template <int count> union Integers {
@@ -41,10 +41,20 @@ XPU_FN float anchor_dot_of(const Token& query, const Token& anchor) {
   return sums[0];
 }
 
+/* A head's rows are far apart, and often in other cores' caches. */
+enum { ROWS_AHEAD = 4 };
+template <int operand, int type>
+XPU_FN void prefetch_row(const Attention* p, const Task& task, uint32_t row) {
+  Bytes start = row_address(p, operand, task.head, task.row + row);
+  UNROLLED for (int i = 0; i < HEAD_DIM * element_size(type); i += 64)
+    __builtin_prefetch(start + i, operand == OUT);
+}
+
 XPU_FN void quantize_queries(Workspace& work, const Attention* p, const Task& task, uint32_t rows) {
   Token anchor;
   if (NEEDS_SHIFT) load_token(anchor, FLOAT32, cached_anchor_address(p, task.head));
   for (uint32_t row = 0; row < rows; row++) {
+    if (row + ROWS_AHEAD < rows) prefetch_row<Q, Q_TYPE>(p, task, row + ROWS_AHEAD);
     Token query;
     load_query(query, p, task.head, task.row + row);
     const float anchor_dot = NEEDS_SHIFT ? anchor_dot_of(query, anchor) : 0.0f;
@@ -109,6 +119,17 @@ XPU_FN void mask(float* scores, const Attention* p, Head head, uint32_t row, uin
   }
 }
 
+XPU_FN void mask_band(float (*scores)[BLOCK], const Attention* p, const Task& task, uint32_t index,
+                      Band band) {
+  const uint32_t first_row = task.row + band.first;
+  const bool is_cut = visible_to(p->params, task.head, first_row) < index * BLOCK + BLOCK ||
+                      first_visible_to(task.head, first_row + band.height - 1) > index * BLOCK;
+  if (HAS_BIAS || is_cut) {
+    for (uint32_t r = 0; r < band.height; r++)
+      mask(scores[r], p, task.head, first_row + r, index * BLOCK);
+  }
+}
+
 XPU_FN Piece larger(Piece a, Piece b) { return a > b ? a : b; }
 
 XPU_FN float max_score_of(const float* scores) {
@@ -118,6 +139,15 @@ XPU_FN float max_score_of(const float* scores) {
   x = larger(x, SHUFFLED(16, x, x, i ^ 4));
   x = larger(x, SHUFFLED(16, x, x, i ^ 2));
   return xpu_impl_max(x[0], x[1]);
+}
+
+XPU_FN void raise_level(Workspace& work, uint32_t row, int32_t level) {
+  if (work.run_level[row] == level) return;
+  Sums& run = work.run[row];
+  const float rescale = rescaling(work.run_level[row] - level);
+  VECTORISED for (int i = 0; i < HEAD_DIM; i++) run.values[i] *= rescale;
+  run.all_weights *= rescale;
+  work.run_level[row] = level;
 }
 
 /* Turns a row's scores into the codes of its weights, and adds the weights to the run's. */
@@ -149,13 +179,7 @@ __attribute__((noinline)) static void add_block(Workspace& work, const Attention
   if (PAGED && !band.first) prefetch_bytes(next, 0, BLOCK_BYTES / 2);
   compute_scores<M>(scores, work, block, band);
   if (PAGED && !band.first) prefetch_bytes(next, BLOCK_BYTES / 2, BLOCK_BYTES);
-  const uint32_t first_row = task.row + band.first;
-  const bool is_cut = visible_to(p->params, task.head, first_row) < index * BLOCK + BLOCK ||
-                      first_visible_to(task.head, first_row + band.height - 1) > index * BLOCK;
-  if (HAS_BIAS || is_cut) {
-    for (uint32_t r = 0; r < band.height; r++)
-      mask(scores[r], p, task.head, first_row + r, index * BLOCK);
-  }
+  mask_band(scores, p, task, index, band);
 
   Scaling scalings[M];
   UNROLLED for (int r = 0; r < M; r++)
@@ -163,15 +187,8 @@ __attribute__((noinline)) static void add_block(Workspace& work, const Attention
   pv::Rows rows = {.workspace = prepared};
   for (uint32_t r = 0; r < TILE_M; r++) rows.lines[r] = codes[min_u32(r, band.height - 1)];
   ROLLED for (uint32_t r = 0; r < band.height; r++) {
-    Sums& run = work.run[band.first + r];
-    int32_t& level = work.run_level[band.first + r];
-    if (level != scalings[r].level) {
-      const float rescale = rescaling(level - scalings[r].level);
-      VECTORISED for (int i = 0; i < HEAD_DIM; i++) run.values[i] *= rescale;
-      run.all_weights *= rescale;
-      level = scalings[r].level;
-    }
-    weigh(codes[r], run, scores[r], block, scalings[r]);
+    raise_level(work, band.first + r, scalings[r].level);
+    weigh(codes[r], work.run[band.first + r], scores[r], block, scalings[r]);
   }
 
   pv::prepare(rows, BLOCK, TILE_M);
@@ -186,6 +203,11 @@ __attribute__((noinline)) static void add_block(Workspace& work, const Attention
     }
   }
 }
+
+/* A head of 32 took two fifths longer on AMX than on VNNI, with half of each tile empty. */
+#if defined(__AMX_INT8__) && HEAD_DIM % 64 == 0
+#include "attention/cpu/amx_block.h"
+#endif
 
 /* A row's total keeps its weight as the first of the 16. */
 XPU_FN void add_run(Workspace& work, uint32_t row, bool is_first) {
@@ -239,6 +261,9 @@ XPU_FN const Block& fetch(Workspace& work, const Attention* p, Head head, uint32
 XPU_FN void add_block_to_rows(Workspace& work, const Attention* p, const Task& task, uint32_t index,
                               uint32_t rows) {
   const Block& block = fetch(work, p, task.head, index);
+#ifdef MIN_AMX_ROWS
+  if (rows >= MIN_AMX_ROWS) return add_block_on_tiles(work, p, task, block, index, rows);
+#endif
   Bytes next = PAGED ? block_address(p, task.head, min_u32(index + 1, task.end_block - 1))
                      : (Bytes)(&block + 1);
   for (uint32_t first = 0; first < rows; first += TILE_M) {
@@ -256,6 +281,9 @@ XPU_FN void run_task(Workspace& work, const Attention* p, const Task& task) {
   const uint32_t rows = min_u32(TILE_ROWS, num_rows(p->params, task.head) - task.row);
   if (PAGED) prefetch_bytes(block_address(p, task.head, task.first_block), 0, BLOCK_BYTES);
   quantize_queries(work, p, task, rows);
+#ifdef MIN_AMX_ROWS
+  if (rows >= MIN_AMX_ROWS) configure_tiles();
+#endif
   for (uint32_t start = task.first_block; start < task.end_block; start = end_of_run(start)) {
     for (uint32_t row = 0; row < cdiv(rows, 2) * 2; row++) {
       work.run[row] = {};
@@ -265,7 +293,14 @@ XPU_FN void run_task(Workspace& work, const Attention* p, const Task& task) {
       add_block_to_rows(work, p, task, index, rows);
     for (uint32_t row = 0; row < rows; row++) add_run(work, row, start == task.first_block);
   }
-  for (uint32_t row = 0; row < rows; row++) store_row(work, p, task, row);
+#ifdef MIN_AMX_ROWS
+  if (rows >= MIN_AMX_ROWS) release_tiles();
+#endif
+  for (uint32_t row = 0; row < rows; row++) {
+    if (row + 2 * ROWS_AHEAD < rows && !split_of(task.head))
+      prefetch_row<OUT, OUT_TYPE>(p, task, row + 2 * ROWS_AHEAD);
+    store_row(work, p, task, row);
+  }
 }
 
 KERNEL(const Params params) {

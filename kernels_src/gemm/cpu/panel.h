@@ -48,11 +48,15 @@ XPU_FN void finish_terms(Panel* panel, const Sums* squares) {
   if (FILTERED) panel->firsts = firsts;
 }
 
-/* The memory of a row's results arrives while they are summed. */
+/* The memory of a row's results arrives while they are summed. Other cores may have read it last,
+ * and with `owns` their copies are dropped by then too. Otherwise AMX would wait for each store. */
+template <bool owns = false>
 XPU_FN void prefetch_row(const Gemm* gemm, const Panel* panel, uint32_t batch, uint32_t row) {
   Bytes to = address(gemm, OUT, batch, row, panel->column / RUN);
-  UNROLLED for (int i = 0; RUN == 1 && i < PANEL * element_size(OUT_TYPE); i += 64)
-    prefetch_l2(to + i);
+  UNROLLED for (int i = 0; RUN == 1 && i < PANEL * element_size(OUT_TYPE); i += 64) {
+    if (owns) __builtin_prefetch(to + i, 1);
+    else prefetch_l2(to + i);
+  }
   UNROLLED for (int i = 0; HAS_OTHER && i < PANEL * element_size(OTHER_TYPE); i += 64)
     prefetch_l2(address(gemm, OTHER, batch, row, panel->column) + i);
 }

@@ -1,6 +1,7 @@
-/* A gemm on a CPU. A task packs up to 4 panels of b into its thread's workspace, small enough for
+/* A gemm on a CPU. A task packs a few panels of b into its thread's workspace, small enough for
  * L2, and takes its share of the rows past them. With IN_PLACE, b is a Weight that the tile takes
- * as it is: the first rows stream it from memory.
+ * as it is: the first rows stream it from memory. With AMX, amx_bands.h takes a task
+ * that has more than a few rows.
  */
 #include "gemm/gemm.h"
 #include "gemm/cpu/vectors.h"
@@ -8,12 +9,24 @@
 #if IN_PLACE && PACKED == NIBBLES
 #include "gemm/cpu/nibble_tile.h"
 #else
+#ifdef __AMX_INT8__
+#define VECTORS 2 /* Its tiles take 32 columns at a time, and so read a strip from end to end. */
+#endif
 #include "gemm/cpu/tile.h"
 #include "gemm/cpu/pack.h"
 #endif
 #include "gemm/cpu/panel.h"
+
+#ifdef __AMX_INT8__
+enum { MAX_PANELS = 8, ROW_MULTIPLE = 32, WORKSPACE_ROWS = 32 };
+#if !(IN_PLACE && PACKED == NIBBLES)
+#include "gemm/cpu/amx_bands.h"
+#endif
+#else
+enum { MAX_PANELS = 4, ROW_MULTIPLE = TILE_M, WORKSPACE_ROWS = 2 * TILE_M };
 #if IN_PLACE && PACKED != NIBBLES && HAS_DOT4 && !defined(__ARM_FEATURE_MATMUL_INT8)
 #include "gemm/cpu/few_rows.h"
+#endif
 #endif
 
 /* Packing has just brought the columns into the cache. */
@@ -99,7 +112,7 @@ XPU_FN void run_task(Gemm gemm, uint32_t task) {
   const uint32_t task_m = params.grouping->block_rows;
   Coord origin = open_tile(&gemm, task_m, task_n, task);
 #else
-  const uint32_t task_m = cdiv(params.m, params.row_tasks * TILE_M) * TILE_M;
+  const uint32_t task_m = cdiv(params.m, params.row_tasks * ROW_MULTIPLE) * ROW_MULTIPLE;
   const uint32_t block = task / params.row_tasks;
   const uint32_t blocks = cdiv(params.n, task_n);
   Coord origin = {block / blocks, task % params.row_tasks * task_m, block % blocks * task_n};
@@ -110,24 +123,28 @@ XPU_FN void run_task(Gemm gemm, uint32_t task) {
 
   const uint64_t padded = cdiv(depth, 64) * 64;
   Rows rows;
-  rows.workspace = gemm.base[WORKSPACE] +
-                   xpu_impl_item().group->thread * ((IN_PLACE ? 0 : task_n) + 2 * TILE_M) * padded;
+  const uint32_t workspace_lines = (IN_PLACE ? 0 : task_n) + WORKSPACE_ROWS;
+  rows.workspace = gemm.base[WORKSPACE] + xpu_impl_item().group->thread * workspace_lines * padded;
 #if IN_PLACE
   Vector* packed = strip_at((Vector*)gemm.base[B], origin.column, depth);
 #else
-  Vector* packed = (Vector*)(rows.workspace + 2 * TILE_M * padded);
+  Vector* packed = (Vector*)(rows.workspace + WORKSPACE_ROWS * padded);
   pack(packed, &gemm, origin, columns);
 #endif
   const uint64_t pitch = PACKED == NIBBLES ? depth / BLOCK * (BLOCK / 2 + 2) : depth;
   Bytes next_weight = gemm.base[B] + (origin.column + columns) * pitch;
   const Bytes next_end = next_weight + columns * pitch;
-  Panel panels[4];
+  Panel panels[MAX_PANELS];
   for (uint32_t i = 0; i * PANEL < columns; i++, origin.column += PANEL) {
     open_panel(&panels[i], &gemm, origin);
     if (COLUMN_NORMS) find_norms(&panels[i], &gemm, origin);
     else if (FILTERED) finish_terms(&panels[i], nullptr);
   }
 
+#ifdef MIN_AMX_ROWS
+  if (end - origin.row >= MIN_AMX_ROWS)
+    return run_bands(&gemm, panels, columns, origin, end, packed, (Vector*)rows.workspace);
+#endif
 #ifdef MAX_FEW_ROWS
   const uint32_t num_rows = end - origin.row;
   if (num_rows > TILE_M && num_rows <= MAX_FEW_ROWS && depth % 16 == 0)

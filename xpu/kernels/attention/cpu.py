@@ -22,6 +22,7 @@ _ROWS = 144  # Their sums and codes fit L2, and a short sequence is one task.
 _GROUPS_PER_CORE = 32  # Causal tasks differ in length.
 _SMALLEST_GROUP = 1 << 20  # multiply-adds; fewer are not worth waking a core for
 _QUANTIZING = 32  # An element takes as long as so many multiply-adds.
+_PACKING = 256  # The same in a launch of its own, where it comes from another core's cache.
 
 
 def tile(builder: Builder, problem: Attention) -> Tile:
@@ -35,7 +36,7 @@ def paged_tile(builder: Builder, problem: Attention, single_tokens: bool) -> Til
 
 def pack(builder: Builder, problem: Attention, num_tasks: int, num_parts: int) -> None:
     tokens = problem.num_tokens if problem.is_paged else problem.num_keys
-    macs = problem.batch_size * problem.num_kv_heads * tokens * problem.head_dim * _QUANTIZING
+    macs = problem.batch_size * problem.num_kv_heads * tokens * problem.head_dim * _PACKING
     groups = apply(_num_groups, macs, num_tasks, builder.info.units)
     launch(
         builder,

@@ -187,7 +187,7 @@ def _scheduled(
     problem = _with_partials(builder, problem, wanted, _PARTIAL_BYTES)
 
     if planner is cpu:
-        threads, group_tokens, merge_groups = 1, 256, cdiv(units, 8)
+        threads, group_tokens, merge_groups = 1, 64, cdiv(units, 8)
     else:
         threads, group_tokens, merge_groups = builder.default_group, 8, 8 * units
     defines = {"TILE_ROWS": tile.rows}

@@ -1,7 +1,9 @@
 """Plans a gemm on a CPU: kernels_src/gemm/cpu/gemv.c for a few rows, and else panels.c."""
 
 import functools
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xpu.backends.cpu import targets
 from xpu.core.integers import cdiv, round_up
@@ -18,8 +20,23 @@ _PACKED_BYTES = 512 << 10  # for each thread: half of a small L2
 _MIN_TASK_MACS = 1 << 22  # Fewer multiply-adds are not worth waking a core for.
 _MIN_TASK_WEIGHT_BYTES = 32 << 10
 _TASKS_PER_CORE = 8
+_LAG = 0.3  # Cores end about so much of a task apart.
+
+# With AMX. See kernels_src/gemm/cpu/amx_bands.h.
+_BAND = 32  # rows
+_MAX_AMX_PANELS = 8
+_AMX_PACKED_BYTES = 1 << 20  # half of L2
+_FETCH_COST = 100  # Fetching a line takes as long as multiplying it by so many others.
 
 RUNS: tuple[int, ...] = (_PANEL,)
+
+
+class _Tasks(NamedTuple):
+    """How a gemm is cut."""
+
+    panels: int  # in each task
+    max_panels: int  # the largest that `panels` is for any M
+    row_tasks: int
 
 
 def reads_in_place(operand: int, lines: View) -> bool:
@@ -48,32 +65,69 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     if gemm.packed:  # A model's weights come from memory, which one core reads slowly.
         useful_tasks = apply(max, useful_tasks, batches * n * k // _MIN_TASK_WEIGHT_BYTES)
 
-    # A task takes 1, 2 or 4 panels: as many as fit L2, and leave two tasks for each thread.
-    padded_k = round_up(k, 64)
-    max_panels = min(_PACKED_BYTES // padded_k, batches * n // (2 * threads)) // _PANEL
-    if gemm.grouping:  # L2 holds the next task's panels too, and a group takes a run of tasks.
-        max_panels = min(max_panels, _PACKED_BYTES // 2 // padded_k // _PANEL)
+    if gemm.grouping:  # A group takes a run of tasks.
         useful_tasks = min(useful_tasks, 2 * threads * _TASKS_PER_CORE)
-    panels = next((count for count in (4, 2) if max_panels >= count), 1)
-    column_tasks = batches * cdiv(n, panels * _PANEL)
-    row_tasks = 1
-    if not gemm.grouping:
-        row_tasks = apply(_row_tasks, column_tasks, m, apply(_clamped, useful_tasks, threads))
+    cores = apply(_clamped, useful_tasks, threads)
+    has_amx = targets.BY_NAME[builder.variant.isa].has_tile_registers
+    if has_amx and m > GEMV_ROWS and not gemm.grouping:
+        tasks = _amx_tasks(gemm, cores)
+    else:
+        tasks = _vector_tasks(gemm, threads, cores)
+    column_tasks = batches * apply(cdiv, n, tasks.panels * _PANEL)
 
-    # Each thread has a workspace for a tile's rows in 16 bits, and for the panels that it packs.
+    # Each thread has a workspace for a band, or for a tile's rows in 16 bits, and for its panels.
     in_place = _is_read_in_place(builder, gemm)
-    workspace_lines = 2 * _TILE_M + (0 if in_place else panels * _PANEL)
+    workspace_lines = _BAND if has_amx else 2 * _TILE_M
+    if not in_place:
+        workspace_lines += tasks.max_panels * _PANEL
     launch_kernel(
         builder,
         "cpu/panels.c",
         gemm,
         {"N_MAJOR": int(is_n_major), "IN_PLACE": int(in_place)},
-        groups=apply(_clamped, useful_tasks, column_tasks * row_tasks),
+        groups=apply(_clamped, useful_tasks, column_tasks * tasks.row_tasks),
         block=1,
-        workspace=builder.temporary((threads, workspace_lines, padded_k), "uint8"),
-        row_tasks=row_tasks,
-        panels=panels,
+        workspace=builder.temporary((threads, workspace_lines, round_up(k, 64)), "uint8"),
+        row_tasks=tasks.row_tasks,
+        panels=tasks.panels,
     )
+
+
+def _vector_tasks(gemm: Gemm, threads: int, cores: int) -> _Tasks:
+    """A task takes 1, 2 or 4 panels: as many as fit L2, and leave two tasks for each thread."""
+    batches, m, n, k = gemm.tiled_shape
+    padded_k = round_up(k, 64)
+    max_panels = min(_PACKED_BYTES // padded_k, batches * n // (2 * threads)) // _PANEL
+    if gemm.grouping:  # L2 holds the next task's panels too.
+        max_panels = min(max_panels, _PACKED_BYTES // 2 // padded_k // _PANEL)
+    panels = next((count for count in (4, 2) if max_panels >= count), 1)
+    if gemm.grouping:
+        return _Tasks(panels, panels, row_tasks=1)
+    column_tasks = batches * cdiv(n, panels * _PANEL)
+    return _Tasks(panels, panels, apply(_row_tasks, column_tasks, m, cores))
+
+
+def _amx_tasks(gemm: Gemm, cores: int) -> _Tasks:
+    batches, m, n, k = gemm.shape
+    max_panels = _clamped(_AMX_PACKED_BYTES // round_up(k, 64) // _PANEL, _MAX_AMX_PANELS)
+    sizes = batches, cdiv(m, _BAND), cdiv(n, _PANEL), max_panels, cores
+    panels = apply(lambda *sizes: _best_amx_tasks(*sizes).panels, *sizes)
+    row_tasks = apply(lambda *sizes: _best_amx_tasks(*sizes).row_tasks, *sizes)
+    return _Tasks(panels, max_panels, row_tasks)
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_amx_tasks(batches: int, bands: int, panels: int, max_panels: int, cores: int) -> _Tasks:
+    """Fetching operands takes about as long as multiplying them, so square tasks do best."""
+
+    def cost(tasks: _Tasks) -> float:
+        rows, columns = cdiv(bands, tasks.row_tasks) * _BAND, tasks.panels * _PANEL
+        rounds = cdiv(batches * cdiv(panels, tasks.panels) * tasks.row_tasks, cores)
+        return (rounds + _LAG) * (rows * columns + _FETCH_COST * (rows + columns))
+
+    widths, cuts = range(1, min(panels, max_panels) + 1), range(1, min(bands, 2 * cores) + 1)
+    choices = (_Tasks(width, max_panels, cut) for width, cut in itertools.product(widths, cuts))
+    return min(choices, key=cost)
 
 
 def _is_read_in_place(builder: Builder, gemm: Gemm) -> bool:
@@ -98,8 +152,8 @@ def _row_tasks(column_tasks: int, m: int, cores: int) -> int:
     """Into how many tasks M is best cut."""
 
     def cost(row_tasks: int) -> float:
-        # Cores end about a third of a task apart, and packing takes about as long as 32 rows do.
-        return (cdiv(column_tasks * row_tasks, cores) + 0.3) * (cdiv(m, row_tasks) + 32)
+        # Packing takes about as long as 32 rows do.
+        return (cdiv(column_tasks * row_tasks, cores) + _LAG) * (cdiv(m, row_tasks) + 32)
 
     if cores == 1:
         return 1
