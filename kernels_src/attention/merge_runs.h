@@ -1,12 +1,16 @@
-/* A group adds up the runs of one row, in order, and stores the row's result. */
-enum { THREAD_VALUES = (HEAD_DIM + GROUP - 1) / GROUP };
+/* ROW_THREADS threads add up the runs of one row, in order, and store the row's result. */
+#ifndef ROW_THREADS
+#define ROW_THREADS GROUP
+#endif
+enum { THREAD_VALUES = (HEAD_DIM + ROW_THREADS - 1) / ROW_THREADS };
 
 /* The thread's value i is the row's element d. */
 #if CPU
 #define EACH_THREAD_VALUE VECTORISED for (uint32_t i = 0, d = 0; i < THREAD_VALUES; i++, d++)
 #else
-#define EACH_THREAD_VALUE \
-  UNROLLED for (uint32_t i = 0, d = xpu_local_id(0); i < THREAD_VALUES; i++, d += GROUP)
+#define EACH_THREAD_VALUE                                                            \
+  UNROLLED for (uint32_t i = 0, d = xpu_local_id(0) % ROW_THREADS; i < THREAD_VALUES; \
+                i++, d += ROW_THREADS)
 #endif
 
 XPU_FN void merge_runs(const Attention* p, Head head, uint32_t row) {

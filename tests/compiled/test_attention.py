@@ -35,15 +35,15 @@ LAYERS = {
 }
 
 
-def launches_of_layer(arch, layer, num_prefills=1):
-    """In a step of four decodes, and chunks of 512 tokens."""
-    device, num_tokens, num_seqs = idle_device(arch), 4 + 512 * num_prefills, 4 + num_prefills
+def launches_of_layer(arch, layer, num_prefills=1, num_decodes=4, max_chunk=512):
+    device, num_seqs = idle_device(arch), num_decodes + num_prefills
+    num_tokens = num_decodes + max_chunk * num_prefills
     q = empty(device, (num_tokens, 2 * layer.gqa_ratio, layer.head_dim), "float32")
     k = None if layer.is_shared else q[:, :2]
     kv_cache = empty(device, (99, 2, page_bytes(layer.head_dim)), "uint8")
     tables = [empty(device, (size,), "int32") for size in (num_tokens, num_seqs + 1, 999, num_seqs)]
-    options = {"num_decodes": 4, "max_seqlen": 1 << 15, "reads_early": True}
-    options |= {"window": layer.window, "softcap": layer.softcap}
+    options = {"num_decodes": num_decodes, "max_seqlen": 1 << 15, "reads_early": True}
+    options |= {"max_chunk": max_chunk, "window": layer.window, "softcap": layer.softcap}
     if layer.has_sinks:
         options["sinks"] = empty(device, (q.shape[1],), "float32")
     arrays = q, k, k, kv_cache, *tables, empty(device, (layer.head_dim // 2,), "float32")
@@ -85,6 +85,24 @@ def test_a_shared_cache_is_not_read_early(name, reads_early):
     """The layer that writes it may still be running."""
     for launch in launches_of_layer("sm_90", LAYERS[name], num_prefills=0):
         assert launch.function.packing.unpack(launch.values)[-1] == reads_early
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(128, 4),
+        *(
+            pytest.param(layer, marks=pytest.mark.thorough)
+            for layer in (Layer(128, 8), LAYERS["gemma 3"], LAYERS["gpt-oss"])
+        ),
+    ],
+)
+def test_short_chunks_on_hopper_need_no_schedule_and_fit_the_registers(layer):
+    launches = launches_of_layer("sm_90", layer, num_decodes=0, max_chunk=16)
+    kernels = [launch.function for launch in launches]
+    files = [kernel.file.removeprefix("attention/matrix/") for kernel in kernels]
+    assert files[:2] == ["append_chunks.c", "decode.c"]
+    assert resources.spills("sm_90", kernels[:2]) == {}
 
 
 @resources.on_each_gpu()

@@ -42,6 +42,7 @@ class Pool:
         self.kv_cache = xpu.asarray(dirt, device=device)
         self.free = self.random.permutation(num_pages).tolist()
         self.num_steps = 0
+        self.max_chunk = None  # that each step promises
         self.frequencies = xpu.rope_frequencies(head_dim, 99)
 
     def sequence(self, length, prefix_of=None):
@@ -106,6 +107,8 @@ class Pool:
         arguments = self.arguments(decodes, chunks, spare_tokens)
         self.num_steps += 1
         options = {"max_seqlen": max_seqlen, "reads_early": self.num_steps % 3 > 0}
+        if self.max_chunk:
+            options["max_chunk"] = self.max_chunk
         y = self.attend(**arguments, **options)
         start = 0
         for sequence, count in [*((each, 1) for each in decodes), *chunks]:

@@ -29,6 +29,7 @@ def paged_attention(
     softcap: float | None = None,
     sinks: ArrayLike | None = None,
     reads_early: bool = False,
+    max_chunk: int | None = None,
 ) -> tuple[ArrayT, ArrayT]:
     """Apply `rope` to new tokens, append them to a paged KV cache, and attend causally.
 
@@ -52,6 +53,9 @@ def paged_attention(
     `reads_early` is a promise that the device's last upload came after every write to `kv_cache`,
     `positions`, the tables and `frequencies`. A GPU then reads those while it still computes q, k
     and v. Without `k` and `v` it is ignored, since an earlier call has just written the cache.
+
+    `max_chunk` is a promise that no sequence has more tokens in this call. One that has more may
+    count as padding.
     """
     args = check_paged_attention(
         q,
@@ -72,5 +76,5 @@ def paged_attention(
     )
     pool = result(args.kv_cache.shape, "uint8", out=kv_cache, in_place=("kv_cache",))
     y = result(args.q.shape, "float32")
-    emit(paged.PagedAttention(y, args._replace(kv_cache=pool), reads_early))
+    emit(paged.PagedAttention(y, args._replace(kv_cache=pool), reads_early, max_chunk))
     return as_array(y), as_array(pool)

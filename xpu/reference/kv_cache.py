@@ -83,6 +83,7 @@ def paged_attention(
     softcap: float | None = None,
     sinks: ArrayLike | None = None,
     reads_early: bool = False,
+    max_chunk: int | None = None,
 ) -> tuple[Values, Values]:
     args = check_paged_attention(
         q,

@@ -6,9 +6,16 @@
  *
  * With `reads_early`, a group finds its task and asks for its pages while the previous kernel still
  * computes q, k and v.
+ *
+ * If DECODES is over 1, the sequences are short chunks, whose tokens CU_SEQLENS gives. Rope and the
+ * append are then left to append_chunks.c.
  */
 #include "attention/matrix/task.h"
+#if DECODES == 1
 #include "attention/matrix/new_token.h"
+#else
+#include "attention/matrix/short_chunk.h"
+#endif
 #include "attention/matrix/decode_splits.h"
 
 /* A task without blocks is nothing to do. */

@@ -16,17 +16,36 @@ XPU_FN void wait_for_tables(bool reads_early) {
 #endif
 }
 
+enum { MAX_ROWS = DECODES * GQA_RATIO }; /* of a sequence and a KV head */
+
+XPU_FN uint32_t chunk_boundary(const Attention* p, uint32_t seq) {
+  const int32_t token = load_index(p, CU_SEQLENS, seq);
+  return token < 0 ? 0 : min_u32(token, p->params->num_tokens);
+}
+
+/* A chunk that is empty, or longer than DECODES, is padding. */
+XPU_FN Head new_tokens_of(const Attention* p, uint32_t seq, uint32_t table_start) {
+  if (DECODES == 1)
+    return sequence_of(p->params, seq, 1, load_index(p, POSITIONS, seq), table_start);
+  const uint32_t start = chunk_boundary(p, seq), count = chunk_boundary(p, seq + 1) - start;
+  const uint32_t position = count - 1 < DECODES ? load_index(p, POSITIONS, start) : ~0u;
+  return sequence_of(p->params, start, count, position, table_start);
+}
+
 XPU_FN Head decode_head(const Attention* p, uint32_t seq, uint32_t kv_head) {
-  Head head = sequence_of(p->params, seq, 1, load_index(p, POSITIONS, seq),
-                          load_index(p, TABLE_STARTS, seq));
+  Head head = new_tokens_of(p, seq, load_index(p, TABLE_STARTS, seq));
   head.kv_head = kv_head;
   return head;
 }
 
-/* The blocks that a sequence's token sees. */
+/* The blocks that a sequence's new tokens see. */
 struct Span { uint32_t first, count; };
 
 XPU_FN Span span_of(const Attention* p, uint32_t seq) {
+  if (DECODES > 1) {
+    const Head head = new_tokens_of(p, seq, 0);
+    return {first_block_seen(head, 0), cdiv(head.end, BLOCK) - first_block_seen(head, 0)};
+  }
   const uint32_t position = load_index(p, POSITIONS, seq);
   const bool is_real = position < p->params->num_keys;
   const uint32_t first = is_real ? window_start(position + 1) / BLOCK : 0;
@@ -66,7 +85,7 @@ struct Workload {
 };
 
 XPU_FN Workload workload_of(const Attention* p) {
-  enum { LOADS = 8 }; /* that a lane has in flight */
+  enum { LOADS = DECODES == 1 ? 8 : 1 }; /* that a lane has in flight */
   const uint32_t num_decodes = p->params->paging.num_decodes;
   uint32_t blocks = 0, runs = 0, longest = 0;
   ROLLED for (uint32_t first = xpu_local_id(0) % 32; first < num_decodes; first += 32 * LOADS) {
@@ -105,7 +124,7 @@ struct Split {
   uint32_t first_part, num_parts;
 };
 
-XPU_FN uint32_t max_parts(const Params* params) { return params->paging.max_partials / GQA_RATIO; }
+XPU_FN uint32_t max_parts(const Params* params) { return params->paging.max_partials / MAX_ROWS; }
 
 XPU_FN bool is_granted(const Params* params, Split split) {
   return split.num_parts && (uint64_t)split.first_part + split.num_parts <= max_parts(params);
@@ -146,6 +165,6 @@ XPU_FN Split find_split(const Attention* p, const Splits& splits, Matches matche
 XPU_FN Head split_head(const Attention* p, const Splits& splits, Split split, uint32_t kv_head) {
   Head head = decode_head(p, split.seq, kv_head);
   head.split = splits.workload.split;
-  head.first_partial = split.first_part * GQA_RATIO;
+  head.first_partial = split.first_part * MAX_ROWS;
   return head;
 }

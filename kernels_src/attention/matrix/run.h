@@ -2,7 +2,7 @@
 
 /* With MMA, a lane's second row is one of the last 8. A decode of up to 8 query heads has nothing
  * there, and leaving it out halves the float steps. */
-enum { LANE_ROWS = DECODES && GQA_RATIO <= 8 ? 1 : HELD_M };
+enum { LANE_ROWS = DECODES == 1 && GQA_RATIO <= 8 ? 1 : HELD_M };
 enum { SLICES = (HEAD_DIM + SLICE - 1) / SLICE };
 enum { QUERY_PIECES = SLICES * SLICE / 16 }; /* Zeros fill up a query. */
 enum { FIRST_TERM = FIRST_VALUE + VALUE_CHUNKS };

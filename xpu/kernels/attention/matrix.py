@@ -24,6 +24,7 @@ ALIGNMENT = 16
 MERGE_GROUP = 128
 MERGE_BLOCKS_GROUP = 256
 
+_MERGE_THREADS = 768  # of merge_decodes.c, whose registers fit a multiprocessor
 _BAND = 16  # KV heads
 _FEW_RUNS = 4  # Up to here, one long sequence among short ones holds up little.
 _REGISTERS = 1 << 16  # of one of NVIDIA's multiprocessors
@@ -40,6 +41,8 @@ _MANY_TASKS = 8
 _PREFILL_TASKS = 2
 _DECODE_TASKS = 4
 _FEW_DECODE_TASKS = 0.5
+
+SHORT_CHUNK = 16  # tokens, up to which a chunk can go through the kernel for decodes
 
 
 class Waves(NamedTuple):
@@ -131,6 +134,17 @@ def paged_tile(builder: Builder, problem: Attention, single_tokens: bool) -> Til
     )
 
 
+def short_chunk_tile(builder: Builder, problem: Attention) -> Tile | None:
+    """All of a KV head's rows, where kernels_src/attention/matrix/short_chunk.h takes them."""
+    rows = next_power_of_two(SHORT_CHUNK * problem.gqa_ratio)
+    max_rows = 64 if problem.head_dim == 256 else 128  # The sums of more would be spilled.
+    if builder.variant.family is not Family.HOPPER:
+        return None
+    if problem.head_dim not in (32, 64, 128, 256) or rows > max_rows:
+        return None
+    return paged_tile(builder, problem, single_tokens=True)._replace(rows=rows)
+
+
 def _long_head_waves(builder: Builder, tile: Tile) -> Waves:
     """Eight waves share out the rows and the pieces, and have all the registers."""
     pieces = (tile.rows // 16) * (_LONG_HEAD // 16) // 8
@@ -151,6 +165,8 @@ def _waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
     else:
         stages = 1
 
+    if problem.decodes > 1:  # Neither wgmma nor more waves make these short tasks faster.
+        return Waves(min(pieces, 8), 0, stages, 255)
     if tile.rows < 64:  # Reading sets the pace, and more waves have more of it in flight.
         num_tasks = problem.paging.num_decodes * problem.num_kv_heads
         are_many = problem.decodes and num_tasks >= _MANY_TASKS * builder.info.units
@@ -209,7 +225,7 @@ def _group(builder: Builder, problem: Attention, tile: Tile, is_long: bool) -> _
         "RESIDENT": int(tile.takes_head),
         "LONG": int(is_long),
         "BULK": int(builder.variant.family is Family.HOPPER),
-        "STREAMS": int(tile.rows < 64),
+        "STREAMS": int(tile.rows < 64 or problem.decodes > 0),
         "HOPPER_LOOP": int(has_hopper_loop),
         "KEEPS_IN_SMEM": int(keeps_in_smem),
     }
@@ -258,14 +274,35 @@ def attend(builder: Builder, problem: Attention, tile: Tile, num_tasks: int) -> 
         )
 
 
+def _append_chunks(builder: Builder, problem: Attention) -> Attention:
+    """It returns the problem with the quantized queries."""
+    num_queries = problem.num_tokens * problem.num_kv_heads * problem.gqa_ratio
+    queries = builder.temporary((num_queries, problem.head_dim + 16), "uint8")
+    problem = problem.with_views(workspace=queries)
+    wave = WAVE_SIZES[_instruction(builder)]
+    launch(
+        builder,
+        "matrix/append_chunks.c",
+        problem.with_views(partials=None),
+        {"TILE": _instruction(builder)},
+        problem.paging.num_decodes * problem.num_kv_heads * problem.decodes,
+        round_up(problem.gqa_ratio * problem.head_dim // 16, wave) + wave,
+        written=("workspace", *PACK_WRITES),
+    )
+    return problem
+
+
 def decode(builder: Builder, problem: Attention, tile: Tile) -> None:
-    """Single tokens over a paged cache: see kernels_src/attention/matrix/decode.c."""
+    """Single tokens or short chunks, in pages: see kernels_src/attention/matrix/decode.c."""
+    if problem.decodes > 1:
+        problem = _append_chunks(builder, problem)
     group, units = _group(builder, problem, tile, is_long=True), builder.info.units
     num_decodes, num_kv_heads = problem.paging.num_decodes, problem.num_kv_heads
     whole_groups, part_groups = num_decodes * num_kv_heads, group.residents * units
     if 4 * whole_groups <= part_groups:  # All groups are then resident at once.
         part_groups -= whole_groups
-    max_parts = problem.paging.max_partials // problem.gqa_ratio
+    max_rows = problem.decodes * problem.gqa_ratio
+    max_parts = problem.paging.max_partials // max_rows
     part_groups = min(part_groups, max_parts * num_kv_heads)
     launch(
         builder,
@@ -278,6 +315,7 @@ def decode(builder: Builder, problem: Attention, tile: Tile) -> None:
         smem_bytes=group.smem_bytes,
     )
     if max_parts:
-        groups = min(whole_groups * problem.gqa_ratio, 3 * units)
-        file = "matrix/merge_decodes.c"
-        launch(builder, file, problem, {}, groups, MERGE_BLOCKS_GROUP, written=["out"])
+        # A chunk has so many rows that only smaller groups are all resident at once.
+        threads = MERGE_BLOCKS_GROUP if problem.decodes == 1 else MERGE_GROUP
+        groups = min(whole_groups * max_rows, _MERGE_THREADS // threads * units)
+        launch(builder, "matrix/merge_decodes.c", problem, {}, groups, threads, written=["out"])

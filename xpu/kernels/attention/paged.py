@@ -3,7 +3,7 @@
 Only the device knows the sequences' lengths. So a first kernel writes a schedule: the pages to
 fill, the tasks that attend, and the rows whose runs were split and have to be merged. The launches
 that follow are large enough for any schedule. On matrix units, decodes skip all that: their one
-kernel finds its own tasks.
+kernel finds its own tasks. So do short chunks on Hopper.
 """
 
 from dataclasses import replace
@@ -40,6 +40,7 @@ class PagedAttention(NamedTuple):
     out: View
     args: PagedArgs
     reads_early: bool
+    max_chunk: int | None
 
     def plan(self, builder: Builder) -> None:
         args, planner = self.args, planner_of(builder, self.args.q.shape[2])
@@ -52,18 +53,27 @@ class PagedAttention(NamedTuple):
             return
         has_prefill = num_seqs > num_decodes and num_tokens > num_decodes
         with placed(builder, self._problem(builder)) as problem:
+            if planner is matrix and not num_decodes and self._has_short_chunks:
+                chunk_tile = matrix.short_chunk_tile(builder, problem)
+                if chunk_tile:
+                    _decode(builder, problem, chunk_tile, num_seqs, matrix.SHORT_CHUNK)
+                    return
             decode_tile = planner.paged_tile(builder, problem, single_tokens=True)
             prefill_tile = planner.paged_tile(builder, problem, single_tokens=False)
             if has_prefill and decode_tile == prefill_tile:
                 _scheduled(builder, problem, prefill_tile, range(num_seqs), range(num_tokens))
                 return
             if num_decodes and decode_tile.can_decode:
-                _decode(builder, problem, decode_tile)
+                _decode(builder, problem, decode_tile, num_decodes, 1)
             elif num_decodes:
                 _scheduled(builder, problem, decode_tile, range(num_decodes), range(num_decodes))
             if has_prefill:
                 seqs, tokens = range(num_decodes, num_seqs), range(num_decodes, num_tokens)
                 _scheduled(builder, problem, prefill_tile, seqs, tokens)
+
+    @property
+    def _has_short_chunks(self) -> bool:
+        return self.max_chunk is not None and self.max_chunk <= matrix.SHORT_CHUNK
 
     def _problem(self, builder: Builder) -> Attention:
         args = self.args
@@ -91,7 +101,8 @@ class PagedAttention(NamedTuple):
             sinks=args.sinks and _contiguous(builder, args.sinks),
         )
         # A kernel has just copied any of these that has gaps, or filled a cache that is only read.
-        early = args.frequencies, args.positions, args.block_tables, args.table_starts
+        tables = args.positions, args.cu_seqlens, args.block_tables, args.table_starts
+        early = args.frequencies, *tables
         are_ready = args.k is not None and all(view.is_contiguous for view in early)
         paging = Paging(
             num_decodes=args.num_decodes,
@@ -131,23 +142,30 @@ def _with_partials(builder: Builder, problem: Attention, wanted: int, limit: int
     return problem.with_views(partials=builder.temporary(shape, "float32"))
 
 
-def _decode(builder: Builder, problem: Attention, tile: Tile) -> None:
-    num_decodes, num_kv_heads = problem.paging.num_decodes, problem.num_kv_heads
+def _decode(
+    builder: Builder, problem: Attention, tile: Tile, num_decodes: int, max_tokens: int
+) -> None:
+    """For the first sequences, each of which has up to `max_tokens` new ones."""
+    num_kv_heads = problem.num_kv_heads
     are_few = num_decodes * num_kv_heads <= tile.few_tasks
-    num_runs = problem.runs_to_split(1)
+    num_runs = problem.runs_to_split(max_tokens)
     max_parts = num_decodes * num_runs if num_runs > 1 else 0
     if are_few and problem.keys_seen > 2 * BLOCK:
         # A window may start inside a block.
-        num_blocks = cdiv(min(problem.keys_seen + BLOCK - 1, problem.max_seqlen), BLOCK)
+        num_keys = problem.keys_seen + max_tokens - 1 + BLOCK - 1
+        num_blocks = cdiv(min(num_keys, problem.max_seqlen), BLOCK)
         all_blocks = num_decodes * num_blocks
         few_blocks = BLOCKS_PER_RUN * tile.few_tasks // num_kv_heads
         max_parts = max(max_parts, min(all_blocks, few_blocks))
     paging = problem.paging._replace(
+        num_decodes=num_decodes,
         min_tasks=tile.min_tasks,
         few_tasks=tile.few_tasks if are_few else 0,
     )
-    problem = replace(problem, decodes=True, paging=paging)
-    problem = _with_partials(builder, problem, max_parts * problem.gqa_ratio, _DECODE_PARTIAL_BYTES)
+    problem = replace(problem, decodes=max_tokens, paging=paging)
+    wanted = max_parts * max_tokens * problem.gqa_ratio
+    limit = _DECODE_PARTIAL_BYTES if max_tokens == 1 else _PARTIAL_BYTES
+    problem = _with_partials(builder, problem, wanted, limit)
     matrix.decode(builder, problem, tile)
 
 

@@ -110,7 +110,7 @@ class Attention:
     causal: bool = False
     max_seqlen: int = 0  # If not 0, sequences lie end to end along the views' tokens.
     split: int = 0  # blocks that a task takes, if not all
-    decodes: bool = False  # whether a task also applies rope to one new token, and appends it
+    decodes: int = 0  # For the kernel that decodes: the most new tokens that a sequence has.
     paging: Paging = field(default_factory=Paging)
     window: int | None = None  # keys up to its own that a query sees
     lookahead: int | None = None  # keys after its own that a packed query sees
@@ -295,7 +295,7 @@ def launch(
         "PAGED": int(problem.is_paged),
         "PACKED": int(problem.max_seqlen > 0 and not problem.is_paged),
         "FUSED": int(views.blocks is None),
-        "DECODES": int(problem.decodes),
+        "DECODES": problem.decodes,
         "SPLIT": problem.split,
         "ROTATION_SIGNS": rotation.SIGNS & 0xFFFF,
     }
