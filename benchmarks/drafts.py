@@ -11,6 +11,7 @@ import re
 import statistics
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import typer
@@ -19,9 +20,10 @@ from benchmarks.figure import Figure
 from xpu.models import Completion, Generator
 
 LARGE, SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
-CHECK_TITLE = "drafts: Llama 3 8B in 8 bits, a step that checks 8 tokens or more"
+CHECK_TITLE = "drafts: Llama 3 8B in 8 bits, a step that checks 8 tokens"
 
 _ROUNDS = 3
+_CHECKED_TOKENS = 8
 _PASSAGE = (
     "The harbour town woke slowly on the morning of the fair. Martha opened the bakery at five, as "
     "she had done for thirty years, and set the first loaves on the rack by the window. Across the "
@@ -126,7 +128,10 @@ def figures(only: str, device: str, large: str = LARGE, rounds: int = _ROUNDS) -
 
 
 def checking_step() -> Figure:
-    """On a GPU, with random weights. A bias makes every draft right, so only its cost counts."""
+    """On a GPU, with random weights. A bias makes every draft right, so only its cost counts.
+
+    Such steps overlap, as plain ones do.
+    """
     from benchmarks import seeded_llama  # It needs torch.
 
     prompt = [*seeded_llama.prompts(1, 1000)[0], *[7] * 24]
@@ -147,10 +152,12 @@ def checking_step() -> Figure:
 
     theirs, plain_seconds = seconds_per_step(seeded_llama.llama(), 512)
     seeded_llama.release()
-    ours, seconds = seconds_per_step(
-        seeded_llama.seeded(seeded_llama.CONFIG, drafts=True), 512 // 8
-    )
+    drafting = seeded_llama.seeded(seeded_llama.CONFIG, drafts=True)
+    engine = drafting._parts.engine  # No public option limits a draft, which would have 16 tokens.
+    engine.config = replace(engine.config, max_draft_tokens=_CHECKED_TOKENS)
+    ours, seconds = seconds_per_step(drafting, 512 // _CHECKED_TOKENS + 8)  # A few only decode.
     assert ours == theirs
+    del drafting, engine
     seeded_llama.release()
     return Figure(CHECK_TITLE, seconds / plain_seconds, "plain steps", 1.15, is_limit=True)
 

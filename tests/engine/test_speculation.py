@@ -19,6 +19,7 @@ from xpu.engine.engine import Engine
 from xpu.engine.masks import MaskFinder
 from xpu.engine.model_runner import ModelRunner
 from xpu.engine.prompt_lookup import PromptLookup
+from xpu.engine.run_ahead import RunAhead
 from xpu.engine.sampler import SamplingParams
 from xpu.engine.sequence import Sequence
 from xpu.engine.speculation import Drafter
@@ -32,6 +33,30 @@ CONFIG = EngineConfig(
 @pytest.fixture
 def untraced(monkeypatch):
     monkeypatch.setattr("xpu.engine.model_runner.jit", lambda function: function)
+
+
+class Clock:
+    """The engine's, which only its steps move. The device takes 1 for a step of one row."""
+
+    def __init__(self, monkeypatch, config, row_cost, launch_cost=0):
+        self.now = self.device_end = self.num_steps = 0
+        launch = ModelRunner.launch
+
+        def timed_launch(runner, step):
+            self.now += launch_cost
+            self.num_steps += 1
+            cost = 1 + row_cost * (shape_of(step, config).num_tokens - 1)
+            end = self.device_end = max(self.device_end, self.now) + cost
+            launched = launch(runner, step)
+
+            def wait():
+                self.now = max(self.now, end)
+                return launched.wait()
+
+            return launched._replace(wait=wait)
+
+        monkeypatch.setattr(ModelRunner, "launch", timed_launch)
+        monkeypatch.setattr("xpu.engine.core.time", SimpleNamespace(perf_counter=lambda: self.now))
 
 
 def run(engine, sequence):
@@ -97,20 +122,21 @@ def test_drafts_follow_the_measured_costs_and_what_was_slow_is_tried_again_later
 def test_drafts_save_time_or_lose_little_whatever_a_row_costs(
     cpu, monkeypatch, overlaps_steps, row_cost, min_speed
 ):
-    """On a clock that only the steps move. A step of one row takes 1."""
-    now, launch = [0.0], ModelRunner.launch
-
-    def timed_launch(runner, step):
-        num_rows = shape_of(step, config).num_tokens
-        now[0] += 1 + row_cost * (num_rows - 1)
-        return launch(runner, step)
-
-    monkeypatch.setattr(ModelRunner, "launch", timed_launch)
-    monkeypatch.setattr("xpu.engine.core.time", SimpleNamespace(perf_counter=lambda: now[0]))
     toy = Toy((FULL,), cpu)
     config = replace(CONFIG, overlaps_steps=overlaps_steps, measures_steps=True)
+    clock = Clock(monkeypatch, config, row_cost)
     run(Engine(toy, toy, CONTEXT, cpu, None, config), decoders.sequence([4], max_tokens=1100))
-    assert 1100 / now[0] > min_speed
+    assert 1100 / clock.now > min_speed
+
+
+@pytest.mark.usefixtures("untraced")
+def test_the_device_does_not_wait_for_the_host_while_drafts_are_right(cpu, monkeypatch):
+    toy = Toy((windowed(20), FULL), cpu)
+    config = replace(CONFIG, overlaps_steps=True, measures_steps=True)
+    clock = Clock(monkeypatch, config, row_cost=0, launch_cost=0.5)
+    sequence = decoders.sequence([7] * 9, max_tokens=1100, logit_bias={7: 100.0})
+    run(Engine(toy, toy, CONTEXT, cpu, None, config), sequence)
+    assert 1100 / 16 < clock.num_steps < clock.now < 1.1 * clock.num_steps < 110
 
 
 @pytest.mark.usefixtures("untraced")
@@ -126,6 +152,27 @@ def test_drafts_change_no_bit_under_any_option(cpu, options, overlaps_steps):
     outputs = [run(engine, job.sequence()) for engine in (drafting, plain)]
     assert outputs[0] == outputs[1]
     assert drafting.stats().accepted_tokens > plain.stats().drafted_tokens == 0
+
+
+@pytest.mark.usefixtures("untraced")
+@pytest.mark.parametrize("options", range(len(OPTIONS)))
+def test_steps_that_run_ahead_change_no_bit(cpu, monkeypatch, options):
+    """Most of them are lost, and some begin a page."""
+    monkeypatch.setattr(RunAhead, "pays", True)
+    toy = Toy((windowed(20), FULL), cpu)
+    config = replace(CONFIG, overlaps_steps=True, row_cost=0.1)
+    drafting, plain = (
+        Engine(toy, toy, CONTEXT, cpu, None, config, drafts=k) for k in (True, False)
+    )
+    jobs = [Job(tuple(CYCLE * count), options, seed=0, max_tokens=90) for count in (5, 6)]
+    sequences = [job.sequence() for job in jobs]
+    drafting.submit(sequences)
+    for job, sequence in zip(jobs, sequences, strict=True):
+        sequence.wait()
+        expected = run(plain, job.sequence())
+        assert (output_of(sequence), sequence.finish_reason) == expected
+        assert run(drafting, job.sequence()) == expected
+    assert drafting.stats().used_pages == 0
 
 
 @pytest.mark.usefixtures("untraced")

@@ -43,6 +43,7 @@ class Batch(NamedTuple):
     state_slots: Array  # (sequences,): the slot for the last state, maybe the same. -1 is padding.
     num_decodes: int
     max_seqlen: int
+    max_chunk: int | None = None  # the most tokens that one sequence has here, if that is known
 
     def table_starts_of(self, window: int | None) -> Array:
         """For a layer whose AttentionCache has this window."""
@@ -126,12 +127,13 @@ def shape_of(step: Step, config: EngineConfig) -> StepShape:
         longest = max(sequence.num_computed for sequence in step.decodes) + 1
         is_short = longest <= short_seqlen(num_decodes)
         return StepShape(num_decodes, 0, num_decodes, top_logprobs, is_short)
-    num_prefills = config.padded_prefills(len(step.prefills))
     num_tokens = num_decodes + sum(chunk.end - chunk.start for chunk in step.prefills)
-    pad = config.padded_draft_tokens if step.has_drafts else config.padded_tokens
-    return StepShape(
-        num_decodes, num_prefills, pad(num_tokens), top_logprobs, has_drafts=step.has_drafts
-    )
+    if step.has_drafts:
+        num_seqs = config.padded_draft_seqs(len(step.prefills))
+        num_rows = config.padded_draft_tokens(num_tokens)
+        return StepShape(0, num_seqs, num_rows, top_logprobs, has_drafts=True)
+    num_prefills = config.padded_prefills(len(step.prefills))
+    return StepShape(num_decodes, num_prefills, config.padded_tokens(num_tokens), top_logprobs)
 
 
 def sampled_rows(step: Step, shape: StepShape) -> dict[Sequence, int]:
@@ -181,7 +183,10 @@ class Packer:
         for chunk in step.prefills:
             start, end = end, end + chunk.end - chunk.start
             drafted = end - len(chunk.draft)
-            token_ids[start:drafted] = chunk.sequence.token_ids[chunk.start : chunk.end]
+            if chunk.assumed:
+                token_ids[start] = chunk.assumed[-1]
+            else:
+                token_ids[start:drafted] = chunk.sequence.token_ids[chunk.start : chunk.end]
             if chunk.draft:
                 token_ids[drafted:end] = chunk.draft
             positions[start:end] = np.arange(chunk.start, chunk.end)
@@ -225,14 +230,18 @@ class Packer:
     def add_draft_sampling(self, step: Step, rows: dict[Sequence, int]) -> None:
         """After `add_sampling`. The row after a drafted token samples as if that were the text."""
         all_params = self._words[self._sections.sampling_rows].view(SAMPLING_ROW)
-        for sequence, start, end, draft, masks in step.prefills:
-            if not draft or (sequence.params.is_plain_greedy and not masks):
+        for sequence, start, end, draft, masks, assumed in step.prefills:
+            guesses = assumed + draft
+            if not guesses or (sequence.params.is_plain_greedy and not masks):
                 continue
             params = all_params[rows[sequence] :][: end - start]
             params[1:] = params[0]
             params["position"] = np.arange(start, end) + 1
-            before_last = np.array([sequence.token_ids[start], *draft[:-1]], np.int32)
-            params["prefix_hash"][1:] += hash_terms(np.arange(start, end - 1), before_last).cumsum()
+            before_last = np.array([sequence.token_ids[-1], *guesses[:-1]], np.int32)
+            if sequence.params.temperature:
+                positions = np.arange(end - 1 - len(guesses), end - 1)
+                hashes = hash_terms(positions, before_last).cumsum()[start - end :]
+                params["prefix_hash"][-len(hashes) :] += hashes
             if sequence.params.has_penalties:
                 params["extras_start"] = self._append(_extras(sequence) + before_last.tobytes())
             if masks:

@@ -8,10 +8,12 @@ from xpu.core.integers import next_power_of_two, round_up, size_class
 from xpu.reference.attending import RUN
 from xpu.runtime.device import Device
 
+MAX_DRAFT_LENGTH = 15
+
 # A GPU multiplies tiles of so many rows, and a tile that is partly filled takes no less time.
 _MIN_TILE_ROWS = 16
 _TILE_ROWS = 128
-_MAX_EVEN_ROWS = 8
+_FEW_ROWS = 8
 
 # A step with no more than these in all is short, and so is one with at most a run in each row.
 _SHORT_STEP_TOKENS = 4 * RUN
@@ -47,7 +49,7 @@ class EngineConfig:
             pads_to_tiles=True,
             max_draft_tokens=64,
             row_cost=0.005,
-            draft_step_cost=0.2,  # It runs the kernels of a prefill, and overlaps no other step.
+            draft_step_cost=0.2,  # The device waits for the host: 0.2 with 8B weights on an H200.
         )
 
     def padded_decodes(self, count: int, beside_prefill: bool = False) -> int:
@@ -72,11 +74,18 @@ class EngineConfig:
             return round_up(count, _TILE_ROWS)
         return next_power_of_two(max(count, _MIN_TILE_ROWS))
 
+    def padded_draft_seqs(self, count: int) -> int:
+        """For a step that checks drafts. Attention splits the work of fewer more finely."""
+        return _power_of_four(count)
+
     def padded_draft_tokens(self, count: int) -> int:
-        """For all the rows of a step that checks drafts. A CPU's tiles have 2, 4 or 6 rows."""
-        if not self.pads_to_tiles and count <= _MAX_EVEN_ROWS:
-            return round_up(count, 2)
-        return self.padded_tokens(count)
+        """For all the rows of a step that checks drafts.
+
+        A CPU's tiles have 2, 4 or 6 rows. On a GPU, 8 rows still get the kernels of a few decodes.
+        """
+        if count > _FEW_ROWS:
+            return self.padded_tokens(count)
+        return _FEW_ROWS if self.pads_to_tiles else round_up(count, 2)
 
 
 def short_seqlen(num_decodes: int) -> int:

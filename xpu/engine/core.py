@@ -16,6 +16,7 @@ from xpu.engine.config import EngineConfig
 from xpu.engine.draft_model import DraftModel
 from xpu.engine.masks import MaskFinder
 from xpu.engine.model_runner import Decoder, Launched, ModelRunner
+from xpu.engine.run_ahead import RunAhead
 from xpu.engine.sampler import NO_TOKEN, top_logprobs_in
 from xpu.engine.scheduler import Scheduler, Step
 from xpu.engine.scores import score_rows
@@ -33,6 +34,13 @@ class _Wanted(NamedTuple):
 
     sequence: Sequence
     rows: range
+
+
+class _Check(NamedTuple):
+    """A step with drafts that has been launched."""
+
+    step: Step
+    launched: Launched
 
 
 class _Results(NamedTuple):
@@ -75,6 +83,8 @@ class EngineCore:
         self.drafter = Drafter(config, self._masks, draft_model, scheduler.blocks.has_states)
         scheduler.on_release = self.drafter.forget
         self._in_flight: Launched | None = None
+        self._run_ahead = RunAhead()
+        self._ahead: _Check | None = None  # launched before the step before it was checked
         self._is_idle = False  # whether the last step had nothing to launch
 
     @property
@@ -83,7 +93,8 @@ class EngineCore:
 
     @property
     def _is_busy(self) -> bool:
-        return bool(self.scheduler.running or self.scheduler.waiting or self._in_flight)
+        scheduler = self.scheduler
+        return bool(scheduler.running or scheduler.waiting or self._in_flight or self._ahead)
 
     @property
     def block_managers(self) -> list[BlockManager]:
@@ -129,7 +140,10 @@ class EngineCore:
     def step(self) -> None:
         """With overlap, it delivers the tokens of the step before the one that it launches."""
         self._release_held()
-        if self._in_flight and self.drafter.expects_drafts(self.scheduler.running):
+        if self._ahead and self._check_ahead(*self._ahead):
+            return
+        has_pending = self._in_flight and self._in_flight.rows
+        if has_pending and self.drafter.expects_drafts(self.scheduler.running):
             self._deliver_in_flight()  # Drafts follow a known token.
         for sequence, error in self._masks.collect(self._is_idle).items():
             self.scheduler.finish(sequence, error)
@@ -139,7 +153,7 @@ class EngineCore:
         if not step.prefills:
             step = self.scheduler.with_drafts(step, self.drafter.propose(step.decodes))
         load = self.drafter.load_of(step)
-        self._run(step)
+        self._run(step, start)
         if load:
             # One that starts or ends the overlap has waited for no step, or for two.
             is_usual = was_overlapped == (self._in_flight is not None)
@@ -148,7 +162,7 @@ class EngineCore:
 
     def abandon(self, error: BaseException) -> None:
         """Fail every sequence, and forget the cache."""
-        self._in_flight = None
+        self._in_flight = self._ahead = None
         for sequence in [*self.scheduler.running, *self.scheduler.waiting]:
             self.scheduler.finish(sequence, error)
         self.clear_cache()
@@ -191,14 +205,19 @@ class EngineCore:
         self.model_tag = update.tag
         update.outcome.put(None)
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: Step, start: float) -> None:
+        """`start` is the time at which the host began to prepare it."""
         self._is_idle = not (step.decodes or step.prefills)
         launched = None if self._is_idle else self._launch(step)
+        launch_time, device_was_idle = time.perf_counter(), self._in_flight is None
         self._deliver_in_flight()
         if launched is None:
             return
         if step.has_drafts:
-            self._deliver_drafts(step, launched)
+            results_time = self._check(step, launched)
+            if self._config.measures_steps and device_was_idle:
+                host_seconds = launch_time - start + time.perf_counter() - results_time
+                self._run_ahead.record_times(host_seconds, results_time - launch_time)
             return
         num_constrained = 0
         for sequence, row in launched.rows.items():
@@ -211,6 +230,32 @@ class EngineCore:
             self._in_flight = launched
         else:
             self._deliver(launched)
+
+    def _check(self, step: Step, launched: Launched) -> float:
+        """Deliver a step with drafts, and maybe launch the next one first.
+
+        It returns the time at which the results came.
+        """
+        scheduler = self.scheduler
+        if self._config.overlaps_steps and self._run_ahead.pays and scheduler.can_run_ahead(step):
+            next_step = scheduler.ahead_of_text(self.drafter.propose_ahead(step))
+            if next_step and (next_launched := self._launch(next_step)):
+                self._ahead = _Check(next_step, next_launched)
+        results = _Results.of(launched)
+        results_time = time.perf_counter()
+        self._deliver_drafts(step, launched.rows, results)
+        return results_time
+
+    def _check_ahead(self, step: Step, launched: Launched) -> bool:
+        """Deliver the step that ran ahead. It returns False if all of that is lost."""
+        self._ahead = None
+        valid = self.scheduler.still_valid(step)
+        if not valid.prefills:
+            self._in_flight = launched._replace(rows={})  # Nobody waits for it.
+            return False
+        self._check(valid, launched)
+        self.drafter.costs.count_step()  # Untimed, or its size would seem cheaper than the others.
+        return True
 
     def _launch(self, step: Step) -> Launched | None:
         try:
@@ -292,11 +337,13 @@ class EngineCore:
                 self._deliver_token(sequence, results, row)
                 self._start_mask(sequence, 1)
 
-    def _deliver_drafts(self, step: Step, launched: Launched) -> None:
+    def _deliver_drafts(self, step: Step, rows: dict[Sequence, int], results: _Results) -> None:
         """Each sequence gets the drafted tokens that it has sampled too, and one token more."""
-        results, counters = _Results.of(launched), self.scheduler.counters
+        counters, num_right = self.scheduler.counters, 0
         for chunk in step.prefills:
-            sequence, draft, first_row = chunk.sequence, chunk.draft, launched.rows[chunk.sequence]
+            sequence, draft, first_row = chunk.sequence, chunk.draft, rows[chunk.sequence]
+            if sequence.is_done:  # The next step has failed to launch.
+                continue
             sampled = results.token_ids[first_row : first_row + len(draft)]
             num_agreed = next((k for k in range(len(draft)) if sampled[k] != draft[k]), len(draft))
             self.scheduler.confirm(chunk, num_agreed)
@@ -307,6 +354,8 @@ class EngineCore:
                     counters.accepted_tokens += index < num_agreed
                     self._deliver_token(sequence, results, first_row + index)
             self._start_mask(sequence, num_agreed + 1)
+            num_right += num_agreed == len(draft) > 0
+        self._run_ahead.record_drafts(len(step.prefills), num_right)
 
     def _deliver_token(self, sequence: Sequence, results: _Results, row: int) -> None:
         token_id = results.token_ids[row]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xpu.core.integers import next_power_of_two
 from xpu.engine import batch
 from xpu.engine.batch import Batch, Packer, StepShape
-from xpu.engine.config import EngineConfig, short_seqlen
+from xpu.engine.config import MAX_DRAFT_LENGTH, EngineConfig, short_seqlen
 from xpu.engine.kv_cache import KVCache
 from xpu.engine.layout import CacheLayout
 from xpu.engine.sampler import SAMPLING_ROW_WORDS
@@ -166,6 +166,7 @@ def _forward(
             state_slots=inputs[sections.state_slots],
             num_decodes=shape.num_decodes,
             max_seqlen=max_seqlen,
+            max_chunk=MAX_DRAFT_LENGTH + 1 if shape.has_drafts else None,
         ),
         kv_cache,
     )

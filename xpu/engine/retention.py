@@ -72,7 +72,11 @@ class FullAttention:
         return True
 
     def extend(self, sequence: Sequence, end: int) -> int:
-        return end
+        """Only a chunk that runs ahead of its text may need a page."""
+        table = sequence.block_tables[self._index]
+        if end > len(table) * PAGE_SIZE and self._pool.reserve(1):
+            table.append(self._pool.take())
+        return min(end, len(table) * PAGE_SIZE)
 
     def advance(self, sequence: Sequence) -> None:
         pass

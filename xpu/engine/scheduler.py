@@ -36,6 +36,8 @@ class Chunk(NamedTuple):
     end: int
     draft: tuple[int, ...] = ()  # the tokens at its last positions, if they are guesses
     draft_masks: tuple[bytes, ...] = ()
+    # Guesses that are not checked yet, from the end of the text up to the one at `start`.
+    assumed: tuple[int, ...] = ()
 
     @property
     def samples(self) -> bool:
@@ -127,6 +129,29 @@ class Scheduler:
             end = sequence.num_tokens + len(token_ids)
             chunks.append(Chunk(sequence, sequence.num_computed, end, token_ids, masks))
         return Step([], chunks, has_drafts=True)
+
+    def can_run_ahead(self, step: Step) -> bool:
+        """Whether the step after this one would have the same sequences."""
+        return not self.waiting and len(self.running) == len(step.prefills)
+
+    def ahead_of_text(self, chunks: list[Chunk]) -> Step | None:
+        """A step of these, if there are pages for them. Nobody is preempted for a guess."""
+        if chunks and all(
+            self.blocks.extend(each.sequence, each.end) == each.end for each in chunks
+        ):
+            return Step([], chunks, has_drafts=True)
+        return None
+
+    def still_valid(self, step: Step) -> Step:
+        """Of a step that ran ahead: the chunks that go on from where their sequences are now."""
+        chunks = [
+            chunk
+            for chunk in step.prefills
+            if chunk.sequence in self.running
+            and chunk.sequence.num_computed == chunk.start
+            and chunk.sequence.token_ids[chunk.start] == chunk.assumed[-1]
+        ]
+        return step._replace(prefills=chunks)
 
     def confirm(self, chunk: Chunk, num_accepted: int) -> None:
         """Note that a step has agreed with the first tokens of a chunk's draft."""

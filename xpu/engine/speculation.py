@@ -10,18 +10,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xpu.engine.config import EngineConfig
+from xpu.engine.config import MAX_DRAFT_LENGTH, EngineConfig
 from xpu.engine.draft_lengths import Chances, DraftLengths
 from xpu.engine.draft_model import MAX_CHUNK_TOKENS, DraftModel, Shadow
 from xpu.engine.kv_cache import PAGE_SIZE
 from xpu.engine.masks import MaskFinder, allows
 from xpu.engine.prompt_lookup import PromptLookup
-from xpu.engine.scheduler import Draft, Step
+from xpu.engine.scheduler import Chunk, Draft, Step
 from xpu.engine.sequence import Constraint, Sequence
 from xpu.engine.step_costs import Load, StepCosts
 
 MAX_SEQS = 16  # With more, a step has little time to spare, and no draft is even looked up.
-MAX_LENGTH = 15  # of a draft
 
 _GUESS_STEPS = 1, 2, 3, 5  # further steps of the draft model that are weighed
 _NEAR_TOKENS = MAX_CHUNK_TOKENS // MAX_SEQS  # A shadow this near catches up as it guesses.
@@ -108,6 +107,32 @@ class Drafter:
             if draft.token_ids
         }
 
+    def propose_ahead(self, step: Step) -> list[Chunk]:
+        """The next step's chunks, if this step's drafts are right and so is one more guess.
+
+        It gives none unless the texts themselves have a guess for every sequence.
+        """
+        sequences = step.sequences()
+        load = Load.of(sequences, self._config)
+        if self.model or self._has_states or load.has_masks or self.costs.needs_unit(load):
+            return []
+        guesses, chances = {}, {}
+        for sequence, _, end, draft, *_ in step.prefills:
+            lookup = self._lookup_of(sequence)
+            if not lookup.has_guess or end + 1 >= sequence.max_length:
+                return []
+            length = _room_after(sequence, end + 1)
+            guesses[sequence] = lookup.draft(len(draft) + 1 + length)[len(draft) :]
+            chances[sequence] = lookup.chances(length)
+        options = DraftLengths(self._config, self.costs, load, len(sequences), has_states=False)
+        lengths = options.choose(chances, options.best_speed(chances))
+        chunks = []
+        for sequence, _, end, draft, *_ in step.prefills:
+            first, *rest = guesses[sequence][: 1 + lengths[sequence]]
+            assumed = (*draft, first)
+            chunks.append(Chunk(sequence, end, end + 1 + len(rest), tuple(rest), (), assumed))
+        return chunks if lengths else []
+
     def load_of(self, step: Step) -> Load | None:
         """Ask before the step runs. It is None for a step that says nothing about drafts."""
         if step.prefills and not step.has_drafts:
@@ -156,13 +181,17 @@ class Drafter:
             return plan
         return self._with_shadows(plan, shadows) or self._with_trial(plan, shadows)
 
+    def _lookup_of(self, sequence: Sequence) -> PromptLookup:
+        if sequence not in self._lookups:
+            self._lookups[sequence] = PromptLookup(sequence.token_ids)
+        lookup = self._lookups[sequence]
+        lookup.catch_up()
+        return lookup
+
     def _look_up(self, sequences: list[Sequence]) -> dict[Sequence, _Growing]:
         drafts = {}
         for sequence in sequences:
-            if sequence not in self._lookups:
-                self._lookups[sequence] = PromptLookup(sequence.token_ids)
-            lookup = self._lookups[sequence]
-            lookup.catch_up()
+            lookup = self._lookup_of(sequence)
             if lookup.has_guess:
                 length = self._max_length(sequence)
                 token_ids = lookup.draft(length)
@@ -294,12 +323,16 @@ class Drafter:
                     self._resumes_at[sequence] = sequence.num_tokens + _TOKENS_AFTER_SLOW_MASK
 
     def _max_length(self, sequence: Sequence) -> int:
-        """A draft stays in its sequence's last page, so it never needs one or gives one back."""
         num_tokens = sequence.num_tokens
         if num_tokens < self._resumes_at.get(sequence, 0):
             return 0
-        room = min(MAX_LENGTH, -num_tokens % PAGE_SIZE, sequence.max_length - num_tokens - 1)
-        return max(room, 0)
+        return _room_after(sequence, num_tokens)
+
+
+def _room_after(sequence: Sequence, num_tokens: int) -> int:
+    """A draft stays in the page of the token before it, so it never needs one or gives one back."""
+    room = min(MAX_DRAFT_LENGTH, -num_tokens % PAGE_SIZE, sequence.max_length - num_tokens - 1)
+    return max(room, 0)
 
 
 def _chances_of(drafts: dict[Sequence, _Growing]) -> dict[Sequence, list[float]]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from xpu.core.integers import cdiv
 from xpu.engine.batch import StepShape
-from xpu.engine.config import EngineConfig
+from xpu.engine.config import MAX_DRAFT_LENGTH, EngineConfig
 from xpu.engine.draft_model import MAX_CHUNK_TOKENS
 from xpu.engine.engine import Engine
 from xpu.engine.sampler import SamplingParams
 from xpu.engine.sequence import Sequence
-from xpu.engine.speculation import MAX_LENGTH, MAX_SEQS
+from xpu.engine.speculation import MAX_SEQS
 
 _ROW_STEP = 64  # A GPU's tile can change at every multiple of so many rows.
 
@@ -31,7 +31,7 @@ def _checking_shapes(config: EngineConfig) -> list[StepShape]:
     """Each number of rows, in as few sequences as can fill it."""
     shapes = {}
     for count in range(2, config.max_draft_tokens + 1):
-        num_seqs = config.padded_prefills(cdiv(count, MAX_LENGTH + 1))
+        num_seqs = config.padded_draft_seqs(cdiv(count, MAX_DRAFT_LENGTH + 1))
         num_rows = config.padded_draft_tokens(count)
         shapes[num_rows] = StepShape(0, num_seqs, num_rows, 0, has_drafts=True)
     return list(shapes.values())

@@ -95,5 +95,6 @@ class CausalAttention(NamedTuple):
             softcap=self.softcap,
             sinks=self.sinks,
             reads_early=True,  # Each step begins with the upload of its batch.
+            max_chunk=batch.max_chunk,
         )
         return attn_output.reshape(q.shape[0], -1)
