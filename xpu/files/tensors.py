@@ -1,5 +1,6 @@
 """safetensors files of any size. The library checks a file, but it would copy each tensor whole."""
 
+import errno
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -57,6 +58,10 @@ class Header:
             raise reading.unreadable(file.path, "safetensors", error) from None
         except MemoryError:
             raise reading.too_large_to_map(file.path) from None
+        except OSError as error:
+            if f"(os error {errno.ENOMEM})" in str(error):  # as safetensors 0.6 reports it
+                raise reading.too_large_to_map(file.path) from None
+            raise
         length = int.from_bytes(file.read(0, _LENGTH_BYTES).tobytes(), "little")
         header = json.loads(file.read(_LENGTH_BYTES, length).tobytes())
         self.metadata: dict[str, str] = header.pop("__metadata__", None) or {}
