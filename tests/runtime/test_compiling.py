@@ -15,6 +15,7 @@ from xpu.runtime.device import Device, DeviceContext
 
 @pytest.fixture
 def device(monkeypatch):
+    monkeypatch.delenv("XPU_COMPILERS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(4), raising=False)
     monkeypatch.setattr(host, "cpu_quotas", lambda root: [])
     driver = IdleDriver("sm_80")

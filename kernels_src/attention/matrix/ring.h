@@ -54,8 +54,9 @@ XPU_FN void acquire(const Ring* ring, uint32_t turn) {
   if (!RESIDENT) mbarrier_wait(full_barrier(ring, turn), turn / 2 % 2);
 }
 
+/* Every lane arrives, because compute-sanitizer lets none speak for another's reads. */
 XPU_FN void release(const Ring* ring, uint32_t turn) {
-  if (!RESIDENT && is_elected()) mbarrier_arrive(empty_barrier(ring, turn));
+  if (!RESIDENT) mbarrier_arrive(empty_barrier(ring, turn));
 }
 
 /* With several bands, a head has many blocks, and a thread asks for two tokens before it waits. */
@@ -95,7 +96,7 @@ XPU_FN Ring start_ring(const Attention* p, const Task* task, Lines smem, RingBar
   if (!xpu_local_id(0)) {
     UNROLLED for (int stage = 0; stage < 2; stage++) {
       mbarrier_init(full_barrier(&ring, stage), 1);
-      mbarrier_init(empty_barrier(&ring, stage), WAVES);
+      mbarrier_init(empty_barrier(&ring, stage), GROUP);
     }
     fence_barrier_init();
   }
