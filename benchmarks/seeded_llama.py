@@ -66,7 +66,7 @@ class _SeededGenerator(Generator):
 
 def _write_tokenizer(path: Path, vocab_size: int) -> None:
     """Of the real size, so that making text costs what it would."""
-    pieces = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    pieces = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())  # Its order is random.
     pieces += [f"\u0120w{number}" for number in range(vocab_size - len(pieces))]
     vocabulary = {piece: token_id for token_id, piece in enumerate(pieces)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
