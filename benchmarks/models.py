@@ -88,7 +88,8 @@ def _seeded(shape: str, count: int, length: int, device: str) -> Work:
         EAGER: partial(peer, embed),
         COMPILED: partial(peer, torch.compile(embed, dynamic=False)),
     }
-    targets = dict.fromkeys(peers, 1.3) if count > 1 else {EAGER: 3, COMPILED: 0}
+    batch_target = 1.5 if config.model_type == "bert" else 1.3
+    targets = dict.fromkeys(peers, batch_target) if count > 1 else {EAGER: 3, COMPILED: 0}
     targets = {who: low * on_hopper() for who, low in targets.items()}
     return Work(_ours(encoder, tokens, hidden_size), check, None, peers, targets, 0.03)
 
