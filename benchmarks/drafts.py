@@ -151,7 +151,6 @@ def checking_step() -> Figure:
         return completion, statistics.median(times[1:])
 
     theirs, plain_seconds = seconds_per_step(seeded_llama.llama(), 512)
-    seeded_llama.release()
     drafting = seeded_llama.seeded(seeded_llama.CONFIG, drafts=True)
     engine = drafting._parts.engine  # No public option limits a draft, which would have 16 tokens.
     engine.config = replace(engine.config, max_draft_tokens=_CHECKED_TOKENS)

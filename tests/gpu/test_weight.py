@@ -53,12 +53,16 @@ def test_one_from_cupy_gives_cupy_arrays(cupy):
     )
 
 
+def _as_quantized(torch, weight):
+    """The same codes, which then go through the other kernels."""
+    scale = torch.from_numpy(weight.state()["scale"]).cuda()
+    return xpu.Quantized((xpu.dequantize(weight) / scale).round().to(torch.int8), scale)
+
+
 @pytest.mark.parametrize("n", [1000, 7000, 14330, 28_000])
 def test_each_tile_of_four_bits_and_its_tail(torch, n):
-    """A Quantized of the same codes goes through the other kernels."""
     weight = Weight(torch.randn(n, 2112, device="cuda") / 32, bits=4, rotate=False)
-    scale = torch.from_numpy(weight.state()["scale"]).cuda()
-    plain = xpu.Quantized((xpu.dequantize(weight) / scale).round().to(torch.int8), scale)
+    plain = _as_quantized(torch, weight)
 
     def layer(x, w, residual):
         return xpu.add(xpu.silu(xpu.linear(x, w)), residual)
@@ -73,8 +77,7 @@ def test_each_tile_of_four_bits_and_its_tail(torch, n):
 def test_a_large_weight_in_eight_bits(torch, m, n, k):
     """Few rows stream it. Many store one tile of 16-bit results during the next."""
     weight = Weight(torch.randn(n, k, device="cuda") / 32, rotate=False)
-    scale = torch.from_numpy(weight.state()["scale"]).cuda()
-    plain = xpu.Quantized((xpu.dequantize(weight) / scale).round().to(torch.int8), scale)
+    plain = _as_quantized(torch, weight)
     x, bias = torch.randn(m, k, device="cuda"), torch.randn(n, device="cuda")
     expected = xpu.linear(x, plain, bias).half()
     assert torch.equal(xpu.linear(x, weight, bias, dtype="float16"), expected)
@@ -83,8 +86,7 @@ def test_a_large_weight_in_eight_bits(torch, m, n, k):
 @pytest.mark.parametrize(("n", "k"), [(1096, 4160), (4008, 2368), (6008, 4160), (8200, 704)])
 def test_few_rows_in_each_narrow_tile(torch, n, k):
     weight = Weight(torch.randn(n, k, device="cuda") / 32, rotate=False)
-    scale = torch.from_numpy(weight.state()["scale"]).cuda()
-    plain = xpu.Quantized((xpu.dequantize(weight) / scale).round().to(torch.int8), scale)
+    plain = _as_quantized(torch, weight)
     for m in (1, 7, 16):
         x = torch.randn(m, k, device="cuda")
         for rows in (x, xpu.quantize_dynamic(x)):
