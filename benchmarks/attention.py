@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import xpu
 from benchmarks.on_gpu import normal
-from benchmarks.products import graph_of
+from benchmarks.products import graph_of, on_hopper
 from benchmarks.work import CPU, Run, Work, assert_bits, on_host
 from xpu.ops.kv_cache import paged_attention
 from xpu.signatures.attention import BLOCK, page_bytes
@@ -36,12 +36,15 @@ def _check(q: Tensor, k: Tensor, v: Tensor, causal: bool, y: Tensor) -> None:
 def _prefill(make: Callable[..., Tensor], shape: tuple[int, ...], causal: bool) -> Work:
     q, k, v = (make(*shape) for _ in range(3))
     backends = _BACKENDS if q.is_cuda else {"float32": SDPBackend.FLASH_ATTENTION}
+    targets = {"flash": 1.0} if q.is_cuda else {"float32": 1.2}
+    if q.is_cuda and causal:
+        targets["cuDNN"] = 0.9 * on_hopper()
     return Work(
         partial(xpu.attention, q, k, v, causal=causal, device=None if q.is_cuda else CPU),
         partial(_check, q, k, v, causal),
         None,
         {name: partial(_theirs, backend, q, k, v, causal) for name, backend in backends.items()},
-        {"flash": 1.0} if q.is_cuda else {"float32": 1.2},
+        targets,
         tolerance=0.1,
         operations=4 * q.numel() * shape[2] // (1 + causal),
     )

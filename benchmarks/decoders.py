@@ -23,6 +23,7 @@ from xpu.models import Completion
 
 LAYERS, TRANSFORMERS = "its bfloat16 linear layers", "transformers bfloat16"
 _STEPS = 128
+_ONE_TEXT_RATES = {8: 355, 4: 550}  # targets in tokens a second, by bits, for an H100
 
 
 def _decode(bits: int, batch_size: int, target: float) -> Work:
@@ -53,7 +54,8 @@ def _decode(bits: int, batch_size: int, target: float) -> Work:
         ours()
 
     targets = {LAYERS: target * on_hopper()}
-    return Work(ours, check, None, {LAYERS: peer}, targets, None, repeats=_STEPS)
+    limit = 1 / _ONE_TEXT_RATES[bits] if batch_size == 1 and on_hopper() else None
+    return Work(ours, check, None, {LAYERS: peer}, targets, None, repeats=_STEPS, max_seconds=limit)
 
 
 def prefill(config: Mapping[str, object], target: float = 1.4) -> Work:

@@ -31,12 +31,15 @@ class Measurement:
     scratch: int  # bytes that xpu held at its peak, besides the result
     allowance: float
     refusals: Mapping[str, str]  # why a peer cannot run on this machine
+    max_seconds: float | None = None
 
     def ratio(self, peer: str) -> float:
         return (self.seconds[peer] + self.allowance) / self.seconds["xpu"]
 
     @property
     def met(self) -> bool:
+        if self.max_seconds and self.seconds["xpu"] > self.max_seconds:
+            return False
         return all(self.ratio(peer) >= target for peer, target in self.targets.items())
 
 
@@ -148,4 +151,6 @@ def measure(name: str, device: str, work: Work, on_gpu: bool) -> Measurement:
         for runner in runs
     }
     sizes = work.moved, work.operations
-    return Measurement(name, device, *sizes, seconds, targets, scratch, work.allowance, refusals)
+    return Measurement(
+        name, device, *sizes, seconds, targets, scratch, work.allowance, refusals, work.max_seconds
+    )

@@ -37,13 +37,16 @@ def _verdict(measured: Measurement) -> str:
 
 
 def table(measurements: Sequence[Measurement]) -> Table:
-    columns = ("work", "xpu", "peers", "xpu over peer (target)", "met", "scratch")
+    columns = ("work", "xpu (target)", "peers", "xpu over peer (target)", "met", "scratch")
     result = Table(*columns, box=box.MARKDOWN)
     for measured in measurements:
         peers = [runner for runner in measured.seconds if runner != "xpu"]
+        ours = _figure(measured, "xpu")
+        if measured.max_seconds:
+            ours += f" ({measured.max_seconds * 1e3:.3f} ms)"
         result.add_row(
             measured.name,
-            _figure(measured, "xpu"),
+            ours,
             ", ".join(f"{runner} {_figure(measured, runner)}" for runner in peers),
             ", ".join(_ratio(measured, peer) for peer in measured.targets),
             _verdict(measured),

@@ -31,6 +31,7 @@ class Work:
     repeats: int = 1  # how often one run does the work
     yardsticks: Mapping[str, Run] = field(default_factory=dict)  # timed as peers, but not checked
     allowance: float = 0  # seconds that are added to a peer's time
+    max_seconds: float | None = None  # a target for our own time
 
 
 def _each_part(change: Callable[[object], object], q: xpu.Quantized) -> xpu.Quantized:
