@@ -167,6 +167,7 @@ def transform(
         dependent=True,
         sums_rows=isinstance(first, Norm) or "NORMS_HEADS" in defines or not rotates,
         heavy=is_short_gelu,
+        light=not (source or isinstance(first, Gate)),
         padded="out" if rotates else None,
     )
     row_passes(builder, body, list(operands.values()))

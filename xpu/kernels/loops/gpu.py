@@ -30,6 +30,9 @@ _CACHE_LINE = 64
 _HELD_CHUNKS = 8  # for a thread, at 4 registers each
 _HELD_FLOATS = 32
 _MANY_ROWS = 8192  # From here on, a product's result may not fit L2.
+_MANY_FLOAT_ROWS = 2048  # The same for a decoder's rows, which are longer and in float32.
+# Such rows of float32 are up to a third faster with half as many floats for each thread.
+_HIDDEN_SIZES = range(2049, 4097)
 _MAX_HEAVY_LENGTH = 4096
 _NARROW_WIDTH = 2
 _STRIDED_PER_THREAD = 32
@@ -245,10 +248,14 @@ def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
     is_stepped = Mode.STEPPED in modes  # Single elements take registers for their addresses.
     max_floats = _HELD_FLOATS // 2 if is_stepped else _HELD_FLOATS
     num_rows = layout.count_of(Loop.ROWS, operands)
-    if body.padded and "wgmma" in builder.device.features and num_rows >= _MANY_ROWS:
-        operands = [_last_row_first(view) for view in operands]
-        if body.heavy and not is_stepped and length <= _MAX_HEAVY_LENGTH:
-            width, max_floats = _heavy_share(operands, length, width, modes)
+    if body.padded and "wgmma" in builder.device.features:
+        has_floats = operands[INPUT].dtype == "float32"
+        if body.light and has_floats and length in _HIDDEN_SIZES and num_rows > teams.FEW_ROWS:
+            max_floats = _HELD_FLOATS // 2
+        if num_rows >= (_MANY_FLOAT_ROWS if has_floats else _MANY_ROWS):
+            operands = [_last_row_first(view) for view in operands]
+            if body.heavy and not is_stepped and length <= _MAX_HEAVY_LENGTH:
+                width, max_floats = _heavy_share(operands, length, width, modes)
     rows = teams.Rows(
         num_rows=num_rows,
         length=length,

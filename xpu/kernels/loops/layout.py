@@ -83,6 +83,7 @@ class Body(NamedTuple):
     heavy: bool = False  # whether an element takes some twenty instructions
     # The rest describe passes over rows.
     rereads: bool = False  # whether the passes need nothing of each other but sums
+    light: bool = False  # whether a thread holds little but the row
     sums_rows: bool = True  # whether a pass sums floats, which has to happen in a fixed order
     padded: str | None = None  # the operand whose rows are filled up to the rotation's blocks
 

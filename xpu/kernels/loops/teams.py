@@ -11,7 +11,7 @@ _WARP = 32
 _MAX_TEAM = 512  # Its threads may have 128 registers.
 _MAX_CLUSTER = 8
 _THREAD_OVERHEAD = 8  # A thread costs as much as this many elements, besides those that it has.
-_FEW_ROWS = 64  # Up to here, all that counts is the latency of one row.
+FEW_ROWS = 64  # Up to here, all that counts is the latency of one row.
 
 
 class Rows(NamedTuple):
@@ -64,7 +64,7 @@ def choose(builder: Builder, rows: Rows) -> Team:
 
 def _for_latency(rows: Rows, band: int, max_size: int, max_cluster: int, units: int) -> Team | None:
     """A few rows are spread over as many threads as can have two chunks each."""
-    if not (2 * _WARP < rows.chunks <= 2 * 256 * max_cluster and rows.num_rows <= _FEW_ROWS):
+    if not (2 * _WARP < rows.chunks <= 2 * 256 * max_cluster and rows.num_rows <= FEW_ROWS):
         return None
     size = min(next_power_of_two(cdiv(rows.chunks, 2)), 256, max_size)
     cluster = cdiv(rows.chunks, 2 * size)
@@ -102,7 +102,7 @@ def _for_long_rows(rows: Rows, band: int, max_size: int, max_cluster: int) -> Te
         return Team(size, chunks, band, cdiv(rows.chunks, size * chunks))
     # Each chunk of each operand takes registers for its address.
     chunks = rows.max_chunks if rows.has_one_input else min(rows.max_chunks, 4)
-    return Team(max_size, chunks, band, max_cluster if rows.num_rows <= _FEW_ROWS else 1)
+    return Team(max_size, chunks, band, max_cluster if rows.num_rows <= FEW_ROWS else 1)
 
 
 def _fitted(rows: Rows, chunks: int, min_size: int, band: int) -> Team:
