@@ -7,6 +7,7 @@ import xpu
 from tests.engine.test_one_rule import lone_runner, run_schedule
 from tests.families.case import TEXT, all_cases, distance
 from tests.support import needs, servers
+from xpu.engine import model_runner
 from xpu.models import Generator, registry
 from xpu.verification.model_cases import digest
 
@@ -69,6 +70,15 @@ def test_it_is_pinned(device, folder_of, name):
 @pytest.mark.thorough
 def test_it_is_pinned_in_4_bits(device, folder_of, name):
     assert digest_of(Generator(folder_of(name), bits=4, device=device)) == CASES[name].pinned[2]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "llama" else pytest.mark.thorough) for name in CASES],
+)
+def test_it_is_pinned_when_tokens_skip_the_last_mlp(cpu, folder_of, monkeypatch, name):
+    monkeypatch.setattr(model_runner, "_MIN_SKIPPED_TOKENS", 1)
+    assert digest_of(Generator(folder_of(name), device=cpu)) == CASES[name].pinned[1]
 
 
 @every_case

@@ -3,7 +3,7 @@
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,8 @@ from xpu.ops.take import take
 from xpu.runtime.device import Device
 
 _MIN_INPUT_WORDS = 1 << 18
+# From so many tokens without logits, a SelectingDecoder saves more than its planning costs.
+_MIN_SKIPPED_TOKENS = 1000
 MAX_LOGIT_ROWS = 256  # that exist at once for a reader, or for scores
 
 
@@ -33,6 +35,15 @@ class Decoder(Protocol):
         """The hidden state of each token. Their keys and values go into each layer's cache."""
 
     def compute_logits(self, hidden_states: Array) -> Array: ...
+
+
+@runtime_checkable
+class SelectingDecoder(Protocol):
+    """A Decoder that has less to do when only some hidden states are needed."""
+
+    def hidden_states_of(
+        self, rows: Array, input_ids: Array, batch: Batch, kv_cache: list[Array]
+    ) -> Array: ...
 
 
 class Launched(NamedTuple):
@@ -154,27 +165,30 @@ def _forward(
     if shape.is_short:
         max_seqlen = min(max_seqlen, short_seqlen(shape.num_decodes))
     input_ids = take(memory, inputs[sections.token_sources])
-    hidden_states = model(
-        input_ids,
-        Batch(
-            positions=inputs[sections.positions],
-            cu_seqlens=inputs[sections.cu_seqlens],
-            block_tables=memory,
-            table_starts=tuple(inputs[section] for section in sections.table_starts),
-            windows=windows,
-            state_sources=inputs[sections.state_sources],
-            state_slots=inputs[sections.state_slots],
-            num_decodes=shape.num_decodes,
-            max_seqlen=max_seqlen,
-            max_chunk=MAX_DRAFT_LENGTH + 1 if shape.has_drafts else None,
-        ),
-        kv_cache,
+    tokens = Batch(
+        positions=inputs[sections.positions],
+        cu_seqlens=inputs[sections.cu_seqlens],
+        block_tables=memory,
+        table_starts=tuple(inputs[section] for section in sections.table_starts),
+        windows=windows,
+        state_sources=inputs[sections.state_sources],
+        state_slots=inputs[sections.state_slots],
+        num_decodes=shape.num_decodes,
+        max_seqlen=max_seqlen,
+        max_chunk=MAX_DRAFT_LENGTH + 1 if shape.has_drafts else None,
     )
 
-    last_states, last_ids = hidden_states, input_ids
-    if shape.num_prefills and not shape.has_drafts:
-        last_states = take(hidden_states, inputs[sections.logit_indices])
-        last_ids = take(input_ids, inputs[sections.logit_indices])
+    rows = inputs[sections.logit_indices]
+    skips_many = not returns_hidden and shape.num_tokens - shape.num_rows >= _MIN_SKIPPED_TOKENS
+    if skips_many and isinstance(model, SelectingDecoder):
+        hidden_states = None
+        last_states = model.hidden_states_of(rows, input_ids, tokens, kv_cache)
+        last_ids = take(input_ids, rows)
+    else:
+        hidden_states = model(input_ids, tokens, kv_cache)
+        last_states, last_ids = hidden_states, input_ids
+        if shape.num_prefills and not shape.has_drafts:
+            last_states, last_ids = take(hidden_states, rows), take(input_ids, rows)
     params = inputs[sections.sampling_rows].reshape(shape.num_rows, SAMPLING_ROW_WORDS)
     logits = model.compute_logits(last_states)
     results = sample(logits, params, last_ids, memory, top_logprobs=shape.top_logprobs)

@@ -16,6 +16,7 @@ from xpu.models.decoder_config import AttentionConfig, Config
 from xpu.models.layers import CausalAttention, Layer, Linear, RMSNorm
 from xpu.models.tensor_loader import TensorLoader
 from xpu.ops.maps import add, astype, multiply, silu
+from xpu.ops.take import take
 from xpu.tracing.subprogram import subprogram
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -66,7 +67,12 @@ class DecoderLayer(NamedTuple):
 
     @subprogram  # The weights are arguments, so all layers of one kind share one plan.
     def __call__(self, x: Array, batch: Batch, kv_cache: Array) -> Array:
-        x = add(x, self.self_attn(self.input_layernorm(x), batch, kv_cache))
+        return self.feed_forward(self.attend(x, batch, kv_cache))
+
+    def attend(self, x: Array, batch: Batch, kv_cache: Array) -> Array:
+        return add(x, self.self_attn(self.input_layernorm(x), batch, kv_cache))
+
+    def feed_forward(self, x: Array) -> Array:
         return add(x, self.mlp(self.post_attention_layernorm(x)))
 
 
@@ -82,6 +88,16 @@ class Model(NamedTuple):
         for layer, layer_cache in zip(self.layers, kv_cache, strict=True):
             x = layer(x, batch, layer_cache)
         return x
+
+    def hidden_states_of(
+        self, rows: Array, input_ids: Array, batch: Batch, kv_cache: list[Array]
+    ) -> Array:
+        """Only of these tokens. The others skip the last layer's MLP, which nothing would read."""
+        *layers, last = self.layers
+        if not isinstance(last, DecoderLayer):
+            return take(self(input_ids, batch, kv_cache), rows)
+        x = self._replace(layers=layers)(input_ids, batch, kv_cache[:-1])
+        return last.feed_forward(take(last.attend(x, batch, kv_cache[-1]), rows))
 
     def compute_logits(self, hidden_states: Array) -> Array:
         return self.lm_head(self.norm(hidden_states))
