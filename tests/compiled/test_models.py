@@ -1,12 +1,12 @@
-"""The kernels of a whole encoder, for GPUs that need not be here."""
+"""The kernels of a whole encoder and of a decoder's MLP, for GPUs that need not be here."""
 
 import numpy as np
 import pytest
 
 import xpu
 from tests.compiled import amd, nvidia
-from tests.support import checkpoints, encoder_families, encoders
-from tests.support.recording import empty, idle_device, kernels_of
+from tests.support import checkpoints, decoders, encoder_families, encoders
+from tests.support.recording import empty, idle_device, kernels_of, launches_of
 
 
 def kernels(arch, folder):
@@ -39,6 +39,36 @@ def test_a_large_batchs_layers_compile_for_hopper_without_local_memory(k, file):
     *_, gate, product = kernels_of("sm_90", work)
     assert product.file == f"gemm/hopper/{file}"
     assert nvidia.compile_all("sm_90", gate.source, product.source) == [0, 0]
+
+
+def decoders_products(rows, bits=8, dtype="float32"):
+    """The gemms of an MLP of Llama 3 8B's shape, and of its first linear alone."""
+    device = idle_device("sm_90")
+    gate_up, down = (
+        xpu.Weight(empty(device, shape, "float32"), bits=bits, device=device)
+        for shape in ((28672, 4096), (4096, 14336))
+    )
+    x, mlp = empty(device, (rows, 4096), dtype), xpu.jit(decoders.mlp)
+    launches = launches_of(device, lambda: mlp(x, gate_up, down, xpu.silu))
+    return [each.function for each in launches if each.function.file.startswith("gemm/")]
+
+
+def test_hopper_gates_in_the_product_only_where_it_has_a_kernel():
+    def gates(products):
+        return ["GATE" in product.defines for product in products]
+
+    assert gates(decoders_products(129)) == [True, False, False]
+    for products in decoders_products(128), decoders_products(512, 4):
+        assert not any(gates(products))
+    assert not any(gates(decoders_products(512, dtype="bfloat16")))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("rows", [256, 384, 512, 640, 768, 4224])
+def test_a_decoders_products_compile_for_hopper_without_local_memory(rows):
+    products = decoders_products(rows)
+    assert {product.file for product in products} == {"gemm/hopper/many_rows.c"}
+    assert nvidia.compile_all("sm_90", *(product.source for product in products)) == [0, 0, 0]
 
 
 def test_a_layer_of_modernbert_is_a_few_launches(tmp_path):

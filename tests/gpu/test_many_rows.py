@@ -1,9 +1,10 @@
-"""Linear layers on as many rows as an encoder's batch has."""
+"""Linear layers on as many rows as an encoder's batch or a decoder's step has."""
 
 import numpy as np
 import pytest
 
 import xpu
+from tests.support import decoders
 from tests.support.compare import assert_same
 from xpu.core.dtypes import to_numpy
 from xpu.verification.inputs import floats, moderate
@@ -38,4 +39,29 @@ def test_a_linear_and_its_residual(gpu, dtype, k, n, repeats):
 
     results = zip(run(xpu.jit(layer), gpu, repeats), run(layer, "numpy", 1), strict=True)
     for got, expected in results:
+        assert_same(got, np.tile(expected, (repeats, 1)))
+
+
+@pytest.mark.parametrize(
+    ("activation", "hidden_size", "intermediate_size", "repeats"),
+    [
+        ("silu", 4096, 2048, 65),  # Hopper's blocks take several tiles of the widest kind.
+        ("silu", 2052, 2564, 31),  # Every edge is ragged, and a tile's stores outlast the next.
+        ("gelu", 2048, 3584, 4),
+        ("silu", 2304, 2052, 1),
+    ],
+)
+def test_a_decoders_mlp(gpu, activation, hidden_size, intermediate_size, repeats):
+    x = moderate((131, hidden_size), 1)
+    x[0, 0], x[1], x[2], x[3] = np.nan, x[1] * 2**-140, x[2] * 2**20, x[3] * 2**100
+    gate_up = moderate((2 * intermediate_size, hidden_size), 2) * 2**-14
+    down = moderate((hidden_size, intermediate_size), 3) * 2**-10
+
+    def run(function, device, count):
+        weights = [xpu.Weight(values, device=device) for values in (gate_up, down)]
+        rows = xpu.asarray(np.tile(x, (count, 1)), device=device)
+        return function(rows, *weights, getattr(xpu, activation))
+
+    results = run(xpu.jit(decoders.mlp), gpu, repeats), run(decoders.mlp, "numpy", 1)
+    for got, expected in zip(*results, strict=True):
         assert_same(got, np.tile(expected, (repeats, 1)))

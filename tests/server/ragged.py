@@ -110,6 +110,15 @@ def paged_steps(device):
             np.asarray(paged_attention(**arguments | bad, max_seqlen=1024)[0])
 
 
+def many_rows(device):
+    """Hopper's tiles that step back from both edges."""
+    shapes = (2 * 2052, 2048), (2048, 2052)
+    weights = [xpu.Weight(np.ones(shape, np.float32), device=device) for shape in shapes]
+    x = xpu.asarray(moderate((131, 2048), 1), device=device)
+    for result in xpu.jit(decoders.mlp)(x, *weights, xpu.silu):
+        np.asarray(result)
+
+
 def kernels(device):
     for op, arguments in calls():
         for variant in device.variants(op if op in dispatch.OPS else "layers").values():
@@ -129,6 +138,8 @@ def kernels(device):
     for variant in device.variants("attention").values():
         private_ops(variant)
     recurrent.ragged_steps(device)
+    if "wgmma" in device.features:
+        many_rows(device)
     for variant in device.variants("linear").values():
         experts.ragged_steps(variant)
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
+import xpu
 from tests.support import needs
 from tests.support.checkpoints import put, seeded
 from xpu.engine.engine import Engine
@@ -103,6 +104,13 @@ def run(folder, device, bits, sequences):
     for each in sequences:
         each.wait()
     return [(each.token_ids[each.prompt_length :].tolist(), each.logprobs) for each in sequences]
+
+
+def mlp(x, gate_up, down, activation):
+    """Its first linear alone, and a gated MLP that is added to x in place."""
+    halves = xpu.linear(x, gate_up).reshape(x.shape[0], 2, -1)
+    hidden = xpu.multiply(activation(halves[:, 0]), halves[:, 1])
+    return xpu.linear(x, gate_up), xpu.add(x, xpu.linear(hidden, down), out=x)
 
 
 def dictate(monkeypatch, token_ids):

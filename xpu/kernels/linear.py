@@ -92,6 +92,41 @@ class Linear(NamedTuple):
             yield _Chunk(x=Rows(parts[-1]), y=parts[0], other=parts[1] if other else None)
 
 
+class GatedLinear(NamedTuple):
+    """y = activation(a) * b, where a and b are the two halves of each row of a linear's result."""
+
+    y: View
+    x: Rows
+    weight: Stored
+    activation: str
+
+    def plan(self, builder: Builder) -> None:
+        from xpu.kernels.gemm import many_rows  # slow to import
+
+        codes, scale = quantized_rows(builder, self.x, rotate=is_rotated(self.weight))
+        codes = weights.padded(builder, codes, self.weight.layout.depth)
+        n, weight = self.y.shape[-1], self.weight
+        gates = Side(weight.codes.narrowed(0, 0, n), weight.scale.narrowed(0, 0, n))
+        gemm = gemm_of(builder, Epilogue.SCALED, self.y.with_axis(0), Side(codes, scale), gates)
+        many_rows.launch(builder, gemm, self.activation)
+
+
+def can_gate(builder: Builder, product: Linear) -> bool:
+    """Whether the device has a kernel for it as a GatedLinear."""
+    y, weight = product.y, product.weight
+    if "wgmma" not in builder.device.features or product.bias or product.fused:
+        return False
+    if not isinstance(weight, Stored) or y.dtype != "float32" or y.ndim != 2:
+        return False
+    layout = weight.layout
+    if layout.bits != 8 or layout.panels or weight.codes.on_host or layout.n % 2:
+        return False
+
+    from xpu.kernels.gemm import many_rows  # slow to import
+
+    return many_rows.suits_shape(y.shape[0], layout.n // 2, layout.depth)
+
+
 def is_rotated(weight: Rows | Stored) -> bool:
     return isinstance(weight, Stored) and weight.layout.rotated
 

@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 from xpu.core.overlap import overlaps
 from xpu.core.view import Buffer, View, dense_view
+from xpu.core.weight import Stored
 from xpu.kernels import linear
 from xpu.kernels.experts import WeightedSum
 from xpu.kernels.gemm.problem import ACTIVATIONS, OPERATORS, FusedEpilogue
 from xpu.kernels.grouped_linear import GroupedLinear
-from xpu.kernels.linear import Linear
+from xpu.kernels.linear import GatedLinear, Linear
 from xpu.kernels.maps import Binary, Unary
 from xpu.kernels.operation import Operation
 from xpu.kernels.quantize import quantized_rows
@@ -76,7 +77,7 @@ class Step:
         if self.makes_codes:
             self.makes_codes.plan(builder)
         operation = self.operation
-        if self.takes_codes and isinstance(operation, _Product):
+        if self.takes_codes and isinstance(operation, _Product | GatedLinear):
             operation = operation._replace(x=self.takes_codes.shaped_like(operation.x.values))
         if operation is not None:
             operation.plan(builder)
@@ -101,6 +102,7 @@ def fuse(builder: Builder, steps: Sequence[Step], temporaries: Collection[Buffer
     for index in linears:
         fuser.fuse_gate_before(index)
         fuser.fuse_head_norm_before(builder, index)
+        fuser.move_gate_to_epilogue(builder, index)
     for index in range(1, len(steps)):
         fuser.fuse_add(index)
         fuser.fuse_add_before_norm(index)
@@ -274,6 +276,29 @@ class _Fuser:
             if longer:
                 codes.prologue = longer
                 step.fuse_into(self._steps[index])
+
+    def move_gate_to_epilogue(self, builder: Builder, index: int) -> None:
+        """A gate of the two halves of a linear's result goes into it, which then writes half."""
+        codes = self._steps[index].makes_codes
+        gate = codes.prologue if codes else None
+        if not (codes and isinstance(gate, Gate) and gate.other and not gate.head_norm):
+            return
+        buffer = codes.x.buffer
+        uses = self._uses[buffer]  # by the linear, the activation and the multiply
+        if buffer not in self._temporaries or len(uses) != 3:
+            return
+        step = self._steps[uses[0]]
+        product = step.operation
+        if not (isinstance(product, Linear) and step.takes_codes and product.y.buffer is buffer):
+            return
+        if not (product.y.is_contiguous and linear.can_gate(builder, product)):
+            return
+        n = product.y.shape[1] // 2
+        halves = [_elements(product.y.narrowed(1, start, n)) for start in (0, n)]
+        if [_elements(codes.x), _elements(gate.other)] == halves:
+            assert isinstance(product.weight, Stored)
+            codes.x, codes.prologue = builder.temporary(codes.x.shape, "float32"), None
+            step.operation = GatedLinear(codes.x, product.x, product.weight, gate.activation)
 
     def fuse_add(self, index: int) -> None:
         """An add takes on the step just before it, if that only makes one of its terms."""

@@ -23,6 +23,7 @@
 #include "gemm/gemm.h"
 #include "gemm/chunks.h"
 #include "gemm/hopper/pipeline.h"
+#include "gemm/hopper/ring.h"
 #include "gemm/hopper/epilogue.h"
 #include "gemm/hopper/deferred.h"
 #include "gemm/hopper/wgmma.h"
@@ -49,19 +50,6 @@ struct SharedStorage {
   uint64_t weight_full[STAGES]; /* With STREAM_WEIGHT, this is `full` for b. */
 };
 static_assert(sizeof(SharedStorage) <= SMEM_BYTES, "the host must ask for more shared memory");
-
-/* A position in the ring. A barrier's phase flips each time that the ring wraps around. */
-struct PipelineState {
-  uint32_t stage = 0;
-  uint32_t phase = 0;
-
-  __device__ void advance() {
-    if (++stage == STAGES) {
-      stage = 0;
-      phase ^= 1;
-    }
-  }
-};
 
 /* The tile scheduler. A cluster's tiles count as one taller tile. */
 
@@ -174,14 +162,6 @@ XPU_FN void stream_weight(SharedStorage& smem, Gemm& gemm, const TensorMap& b_ma
 
 /* The consumers */
 
-/* Each warp tells every producer that fills the stage that it has read it. */
-XPU_FN void release_stage(SharedStorage& smem, uint32_t stage) {
-  const uint32_t lane = xpu_local_id(0) % 32;
-  const uint32_t empty = shared_address(&smem.empty[stage]);
-  if (CLUSTER == 1 && lane == 0) mbarrier_arrive(empty);
-  if (CLUSTER > 1 && lane < CLUSTER) mbarrier_arrive_remote(lane, empty);
-}
-
 /* For COLUMN_NORMS, a thread takes every 128th column. The XOR keeps neighbours on other banks. */
 XPU_FN void add_column_squares(uint32_t (&squares)[2], const uint8_t (&b)[TILE_N][STEP]) {
   const uint32_t tid = xpu_local_id(0) % 128;
@@ -224,7 +204,7 @@ XPU_FN void main_loop(uint32_t (&sums)[TILE_N / 2], uint32_t (&squares)[2], Shar
 
     /* This stage's wgmma stays in flight. The stage before it is done, and can be refilled. */
     wgmma_wait<1>();
-    if (k) release_stage(smem, previous_stage);
+    if (k) release_stage(&smem.empty[previous_stage]);
     if (STAGGERED && !consumer && k == STEPS * STEP) start_second_consumer();
     previous_stage = pipe.stage;
 
@@ -235,7 +215,7 @@ XPU_FN void main_loop(uint32_t (&sums)[TILE_N / 2], uint32_t (&squares)[2], Shar
     overlapped();
   }
   wgmma_wait<0>();
-  release_stage(smem, previous_stage);
+  release_stage(&smem.empty[previous_stage]);
   fence_sums(sums);
 }
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xpu.backends.base import TensorMap
 from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
-from xpu.kernels.gemm import stationary, tiled
+from xpu.kernels.gemm import many_rows, stationary, tiled
 from xpu.kernels.gemm.arguments import launch_kernel
 from xpu.kernels.gemm.problem import OTHER, OUT, A, B, Gemm, N
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
@@ -84,6 +84,9 @@ _SMALL_LAYER_TILES = {
 def launch(builder: Builder, gemm: Gemm) -> None:
     if gemm.gather:  # TMA cannot follow a list of columns.
         tiled.launch(builder, gemm)
+        return
+    if many_rows.suits(gemm):
+        many_rows.launch(builder, gemm)
         return
     # An axis of one element may have any stride, which a tensor map may refuse. This makes it 0.
     out, a, b, *terms = gemm.views
