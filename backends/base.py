@@ -65,6 +65,13 @@ class TensorMap(NamedTuple):
     box: Shape3
 
 
+class StreamedWeight(NamedTuple):
+    """What a kernel reads once, and no kernel writes."""
+
+    pointer: int  # its position among the launch's pointers
+    num_bytes: int
+
+
 class Launch(NamedTuple):
     function: Function
     grid: Shape3
@@ -74,6 +81,7 @@ class Launch(NamedTuple):
     tensor_maps: tuple[TensorMap, ...] = ()
     # Without `has_pointers`: the bytes used around each pointer, and whether they are written.
     extents: tuple[tuple[int, int, bool], ...] = ()
+    weight: StreamedWeight | None = None  # See xpu/runtime/prefetch.py.
 
     def located(self, addresses: Sequence[int]) -> list[int]:
         return [addresses[slot] + offset for slot, offset in self.pointers]

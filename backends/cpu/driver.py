@@ -54,7 +54,7 @@ class Function(NamedTuple):
 
 def packed(launches: Sequence[Launch]) -> bytes:
     result = bytearray()
-    for (entry, layout, count, is_worth_waking), grid, block, pointers, values, _, _ in launches:
+    for (entry, layout, count, is_worth_waking), grid, block, pointers, values, *_ in launches:
         head = entry, *grid, *block, count, is_worth_waking, layout.size
         result += layout.pack(*head, *itertools.chain(*pointers), values)
     return bytes(result)

@@ -90,7 +90,7 @@ class CudaFunction(PackedFunction):
         encoded = (f"{this}._encode({pointers[m.pointer]}, maps[{k}])" for k, m in enumerate(maps))
         arguments = ", ".join([*map(str, config), *pointers, " + ".join(["values", *encoded])])
         return [
-            f"_, (x, y, z), (u, v, w), _, values, maps, _ = {launch}",
+            f"_, (x, y, z), (u, v, w), _, values, maps, _, _ = {launch}",
             f"with {this}.lock: {this}._pack({arguments}); status = {this}._launch()",
             f"if status: {this}._refuse(status)",
         ]

@@ -119,6 +119,16 @@ def many_rows(device):
         np.asarray(result)
 
 
+def streamed_weights(device):
+    """Hopper's kernel for few rows, with a weight that fits its rings and one that does not."""
+    for bits in (8, 4):
+        shapes = (17_280, 250), (250, 17_280)
+        up, down = (xpu.Weight(moderate(each, 5), bits=bits, device=device) for each in shapes)
+        layers = xpu.jit(lambda x, up, down: xpu.linear(xpu.linear(x, up), down))
+        for rows in (1, 11):
+            np.asarray(layers(xpu.asarray(moderate((rows, 250), 6), device=device), up, down))
+
+
 def kernels(device):
     for op, arguments in calls():
         for variant in device.variants(op if op in dispatch.OPS else "layers").values():
@@ -135,6 +145,8 @@ def kernels(device):
         weight = xpu.Weight(moderate((71, 133), 3), bits=4, device=variant)
         for rows in (3, 133):
             xpu.linear(moderate((rows, 133), 4), weight, device=variant)
+    if "wgmma" in device.features:
+        streamed_weights(device)
     for variant in device.variants("attention").values():
         private_ops(variant)
     recurrent.ragged_steps(device)

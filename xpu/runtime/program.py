@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from xpu.backends.base import Function, Launch, Shape3, TensorMap
+from xpu.backends.base import Function, Launch, Shape3, StreamedWeight, TensorMap
 from xpu.core import dtypes
 from xpu.core.symbols import apply
 from xpu.core.view import Buffer, Shape, View, dense_view
-from xpu.runtime import arena, dispatch
+from xpu.runtime import arena, dispatch, prefetch
 from xpu.runtime.device import Device
 from xpu.runtime.spec import KernelSpec, flattened
 
@@ -113,6 +113,7 @@ class Builder:
         *,
         written: Collection[str],
         tensor_maps: tuple[TensorMap, ...] = (),
+        weight: StreamedWeight | None = None,
     ) -> None:
         """Launch one of xpu's kernels. `operands` has a view for each name that the kernel lists.
 
@@ -125,7 +126,7 @@ class Builder:
         grid, block = (groups, 1, 1), (kernel.block, 1, 1)
         self._kernels[len(self)] = kernel
         self.context.compile_ahead(kernel)
-        self.call(None, grid, block, views, values, positions, tensor_maps)
+        self.call(None, grid, block, views, values, positions, tensor_maps, weight)
 
     def load_kernels(self) -> None:
         """Wait for the compilers, and give each launch so far its function."""
@@ -144,6 +145,7 @@ class Builder:
         values: bytes,
         written: Collection[int],
         tensor_maps: tuple[TensorMap, ...] = (),
+        weight: StreamedWeight | None = None,
     ) -> None:
         """Launch any loaded function. `written` has positions in `operands`."""
         views = [view if view and view.constant is None else None for view in operands]
@@ -151,7 +153,8 @@ class Builder:
         if not self.context.driver.has_pointers:
             byte_ranges = [view.byte_range() if view else (0, 0) for view in views]
             extents = tuple((low, high, k in written) for k, (low, high) in enumerate(byte_ranges))
-        self._add(Launch(function, grid, block, (), values, tensor_maps, extents), views, written)
+        launch = Launch(function, grid, block, (), values, tensor_maps, extents, weight)
+        self._add(launch, views, written)
 
     def copy(self, host: View, dense: View, *, uploads: bool) -> None:
         """The views have one shape, and `dense` has no gaps."""
@@ -260,7 +263,7 @@ def _steps(commands: Iterable[Command | None]) -> tuple[Step, ...]:
             launches.append(command)
             continue
         if launches:
-            steps.append(tuple(launches))
+            steps.append(prefetch.linked(launches))
             launches = []
         if command is not None:
             steps.append(command)

@@ -13,7 +13,6 @@
  *                  and multicasts it to both.
  *   STREAM_WEIGHT  For decode, where the time goes into reading a large Weight. A Weight never
  *                  changes, so a second producer starts on it while earlier kernels still run.
- *   FEW_ROWS       With STREAM_WEIGHT, for a narrow tile of 16 rows. See few_rows.h.
  *   DEFER_STORES   A tile's results are stored during the next tile's main loop. See deferred.h.
  *   STAGGERED      The second consumer starts each tile two stages after the first, so each one's
  *                  epilogue overlaps the other's wgmma.
@@ -27,9 +26,6 @@
 #include "gemm/hopper/epilogue.h"
 #include "gemm/hopper/deferred.h"
 #include "gemm/hopper/wgmma.h"
-#if FEW_ROWS
-#include "gemm/hopper/few_rows.h"
-#endif
 
 enum { STEP = 128 };   /* bytes of K in one TMA box, which is the width of its swizzle */
 enum { WGMMA_K = 32 }; /* bytes of K in one wgmma */
@@ -114,26 +110,8 @@ XPU_FN void produce(SharedStorage& smem, Gemm& gemm, const TensorMap& a_map,
   }
 }
 
-#if FEW_ROWS
-/* In place of `produce`. A whole warp runs it. */
-XPU_FN void produce_few_rows(SharedStorage& smem, Gemm& gemm) {
-  const Params& params = *gemm.params;
-  PipelineState pipe;
-  FOR_EACH_TILE(tile) {
-    const Coord origin = tile_origin(gemm, tile);
-    for (uint32_t k = 0; k < params.k; k += STEPS * STEP, pipe.advance()) {
-      mbarrier_wait(shared_address(&smem.empty[pipe.stage]), pipe.phase ^ 1);
-      copy_rows(smem.stages[pipe.stage].a, &gemm, origin, k);
-      arrive_after_copies(shared_address(&smem.full[pipe.stage]));
-    }
-  }
-  asm volatile("cp.async.wait_all;" ::: "memory");
-}
-#endif
-
 /* The loads of earlier kernels would queue behind these. So in the ring's first turn, while those
- * kernels may still run, only WINDOW stages are in flight at once. For the same reason, nothing is
- * gained by prefetching the next Weight into L2, or by halving the ring so that two gemms fit. */
+ * kernels may still run, only WINDOW stages are in flight at once. */
 XPU_FN void stream_weight(SharedStorage& smem, Gemm& gemm, const TensorMap& b_map) {
   const Params& params = *gemm.params;
   PipelineState pipe;
@@ -219,28 +197,6 @@ XPU_FN void main_loop(uint32_t (&sums)[TILE_N / 2], uint32_t (&squares)[2], Shar
   fence_sums(sums);
 }
 
-#if FEW_ROWS
-/* In place of `main_loop`. */
-XPU_FN void few_rows_loop(uint32_t (&sums)[TILE_N / 2], SharedStorage& smem, PipelineState& pipe,
-                          const Params& params) {
-  UNROLLED for (int i = 0; i < TILE_N / 2; i++) sums[i] = 0;
-  ROLLED for (uint32_t k = 0; k < params.k; k += STEPS * STEP, pipe.advance()) {
-    const Stage& stage = smem.stages[pipe.stage];
-    mbarrier_wait(shared_address(&smem.full[pipe.stage]), pipe.phase);
-    mbarrier_wait(shared_address(&smem.weight_full[pipe.stage]), pipe.phase);
-    UNROLLED for (int step = 0; step < STEPS; step++)
-      add_own_quarter(sums, stage.a[step], stage.b[step]);
-
-    /* Every lane's reads must end before the stage is refilled. One lane could then release it,
-     * but compute-sanitizer wants that from each lane that names a row which cp.async writes. */
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    __syncwarp();
-    if (xpu_local_id(0) % 16 < params.m) mbarrier_arrive(shared_address(&smem.empty[pipe.stage]));
-  }
-  add_quarters(sums, smem.strips);
-}
-#endif
-
 XPU_FN void consume(SharedStorage& smem, Gemm& gemm, uint32_t consumer) {
   const Params& params = *gemm.params;
   const uint32_t tid = xpu_local_id(0) % 128;
@@ -268,11 +224,7 @@ XPU_FN void consume(SharedStorage& smem, Gemm& gemm, uint32_t consumer) {
     prefetch_others(&gemm, origin);
 
     uint32_t squares[2] = {};
-#if FEW_ROWS
-    few_rows_loop(sums, smem, pipe, params);
-#else
     main_loop(sums, squares, smem, pipe, consumer, params.k, store_one_strip);
-#endif
     ROLLED while (DEFER_STORES && deferred.has_strips()) store_one_strip();
 
     /* Each thread has loaded the terms of two columns, and needs those of many. */
@@ -305,9 +257,8 @@ NAME(PARAMETERS(const Params params), const __grid_constant__ TensorMap a_map,
   const uint32_t warpgroup = __shfl_sync(~0u, tid / 128, 0);
 
   if (tid < STAGES) {
-    mbarrier_init(shared_address(&smem.full[tid]), FEW_ROWS ? 32 : 1);
-    const uint32_t releasers = FEW_ROWS ? 128 / 16 * params.m : 4 * CONSUMERS * CLUSTER;
-    mbarrier_init(shared_address(&smem.empty[tid]), releasers);
+    mbarrier_init(shared_address(&smem.full[tid]), 1);
+    mbarrier_init(shared_address(&smem.empty[tid]), 4 * CONSUMERS * CLUSTER);
     if (STREAM_WEIGHT) mbarrier_init(shared_address(&smem.weight_full[tid]), 1);
     fence_barrier_init();
   }
@@ -323,11 +274,7 @@ NAME(PARAMETERS(const Params params), const __grid_constant__ TensorMap a_map,
 
   if (warpgroup == CONSUMERS) {
     if (CONSUMERS > 1) warpgroup_reg_dealloc<40>();
-#if FEW_ROWS
-    if (tid % 128 < 32) produce_few_rows(smem, gemm);
-#else
     if (tid % 128 == 0) produce(smem, gemm, a_map, b_map);
-#endif
     if (is_weight_warp && tid % 32 == 0) stream_weight(smem, gemm, b_map);
   } else {
     if (CONSUMERS > 1) warpgroup_reg_alloc<232>();

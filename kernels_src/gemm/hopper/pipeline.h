@@ -25,6 +25,18 @@ XPU_FN void mbarrier_wait(uint32_t barrier, uint32_t parity) {
   } while (!is_done);
 }
 
+/* Whether the phase of this parity is over. It does not wait. */
+XPU_FN bool mbarrier_test(uint32_t barrier, uint32_t parity) {
+  uint32_t is_done;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+      "selp.u32 %0, 1, 0, p; }"
+      : "=r"(is_done)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return is_done;
+}
+
 XPU_FN void mbarrier_arrive_expect_tx(uint32_t barrier, uint32_t bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes)
                : "memory");
@@ -72,6 +84,8 @@ XPU_FN void tma_load(uint32_t to, uint32_t barrier, const TensorMap& map, uint3 
                  :: COPY_OPERANDS, "h"((uint16_t)0b11) : "memory");
   }
 }
+
+XPU_FN void prefetch_to_l2(Bytes line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
 
 XPU_FN void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map));

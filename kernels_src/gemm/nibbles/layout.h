@@ -13,6 +13,7 @@ enum {
 };
 enum { GRID_PITCH = 2 * STRIP_COLUMNS };
 #define LOW_NIBBLES 0x0F0F0F0Fu
+#define SIGN_BITS 0x80808080u
 
 /* A column's word and grid of the first block. */
 typedef struct { Bytes words, grids; } Nibbles;
@@ -24,23 +25,37 @@ XPU_FN Nibbles nibbles_at(Bytes weight, uint32_t column, uint32_t blocks) {
   return nibbles;
 }
 
-/* Makes four codes at once, from the low or the high nibbles. With 128 added, no byte carries into
- * the next. */
-XPU_FN uint32_t codes_of(uint32_t word, int is_high, uint32_t grid) {
+/* Makes four codes at once, from the low or the high nibbles. They are raised by 128, so that no
+ * byte carries into the next. */
+XPU_FN uint32_t raised_codes_of(uint32_t word, int is_high, uint32_t grid) {
   const uint32_t step = grid & 0xFFu;
   const uint32_t bases = (grid >> 8 & 0xFFu ^ 0x80u) * 0x01010101u;
-  return ((word >> 4 * is_high & LOW_NIBBLES) * step + bases) ^ 0x80808080u;
+  return (word >> 4 * is_high & LOW_NIBBLES) * step + bases;
+}
+
+XPU_FN uint32_t codes_of(uint32_t word, int is_high, uint32_t grid) {
+  return raised_codes_of(word, is_high, grid) ^ SIGN_BITS;
 }
 
 /* Expands half a block of four neighbouring columns, from two words and the grid of each. */
-XPU_FN void expand_chunks(Words4* codes, const Words4* words, Words2 pairs) {
+XPU_FN void expand_raised_chunks(Words4* codes, const Words4* words, Words2 pairs) {
   const uint32_t first[4] = {words[0].x, words[0].y, words[0].z, words[0].w};
   const uint32_t second[4] = {words[1].x, words[1].y, words[1].z, words[1].w};
   const uint32_t grids[4] = {pairs.x, pairs.x >> 16, pairs.y, pairs.y >> 16};
   UNROLLED for (int i = 0; i < 4; i++) {
-    codes[i].x = codes_of(first[i], 0, grids[i]);
-    codes[i].y = codes_of(first[i], 1, grids[i]);
-    codes[i].z = codes_of(second[i], 0, grids[i]);
-    codes[i].w = codes_of(second[i], 1, grids[i]);
+    codes[i].x = raised_codes_of(first[i], 0, grids[i]);
+    codes[i].y = raised_codes_of(first[i], 1, grids[i]);
+    codes[i].z = raised_codes_of(second[i], 0, grids[i]);
+    codes[i].w = raised_codes_of(second[i], 1, grids[i]);
+  }
+}
+
+XPU_FN void expand_chunks(Words4* codes, const Words4* words, Words2 pairs) {
+  expand_raised_chunks(codes, words, pairs);
+  UNROLLED for (int i = 0; i < 4; i++) {
+    codes[i].x ^= SIGN_BITS;
+    codes[i].y ^= SIGN_BITS;
+    codes[i].z ^= SIGN_BITS;
+    codes[i].w ^= SIGN_BITS;
   }
 }

@@ -2,12 +2,11 @@
  *
  * Asynchronous copies fill a ring of STAGES, each with one step for every wave, and with the rows
  * of those steps. A Weight never changes, so the first EARLY stages of it are on their way while
- * the kernel before this one still runs. The weight is the instruction's tall operand. A sum does
- * not care about the order of its products, so each of the four lanes that feed a line gives it a
- * block of its own.
+ * the kernel before this one still runs. Each of the four lanes that feed a line of the
+ * instruction gives it a block of its own.
  */
 #include "gemm/gemm.h"
-#include "gemm/signs.h"
+#include "gemm/mma.h"
 #define SHARERS 1
 #include "gemm/nibbles/waves.h"
 
@@ -90,13 +89,6 @@ struct RowFeed {
   }
 };
 
-XPU_FN void mma(int32_t* c, uint4 columns, uint32_t b0, uint32_t b1) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8" A_SIGN
-      ".s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-      : "r"(columns.x), "r"(columns.y), "r"(columns.z), "r"(columns.w), "r"(b0), "r"(b1));
-}
-
 /* sums[r][h] is of the rows from 8 r on, and the columns 2 h and 2 h + 1 of each quad. */
 XPU_FN void add_step(int32_t (&sums)[EIGHTS][2][4], const Stage& stage) {
   const auto& from = stage.waves[own_wave()];
@@ -110,12 +102,8 @@ XPU_FN void add_step(int32_t (&sums)[EIGHTS][2][4], const Stage& stage) {
     UNROLLED for (int r = 0; r < EIGHTS; r++) {
       const Words4 row = stage.rows[own_wave() / STRIPS][8 * r + own_quad()]
                                    [(2 * own_block() + part) ^ own_quad() % 2];
-      UNROLLED for (int h = 0; h < 2; h++) {
-        const Words4& a = codes[2 * h];
-        const Words4& b = codes[2 * h + 1];
-        mma(sums[r][h], {a.x, b.x, a.y, b.y}, row.x, row.y);
-        mma(sums[r][h], {a.z, b.z, a.w, b.w}, row.z, row.w);
-      }
+      UNROLLED for (int h = 0; h < 2; h++)
+        add_column_products<true>(sums[r][h], codes[2 * h], codes[2 * h + 1], row);
     }
   }
 }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
-from xpu.backends.base import TensorMap
+from xpu.backends.base import StreamedWeight, TensorMap
 from xpu.core.view import View
 from xpu.kernels.gemm.problem import OTHER, A, B, Epilogue, Gemm, K
 from xpu.kernels.loops.layout import signs_of, type_name
@@ -55,6 +55,7 @@ def launch_kernel(
     smem_bytes: int = 0,
     tensor_maps: tuple[TensorMap, ...] = (),
     dependent: bool = False,
+    weight: StreamedWeight | None = None,
     workspace: View | None = None,
     row_tasks: int = 0,
     panels: int = 0,
@@ -78,6 +79,8 @@ def launch_kernel(
         operands["row_blocks"] = blocks
         packed_bytes = n * gemm.packed.lines.strides[0] if gemm.packed else 0
         grouping.append(GroupingParams(packed_bytes, first_expert, blocks.shape[0], block_rows))
+    if weight:
+        operands["next_start"] = operands["next_end"] = None
     params = Params(
         strides=[Strides(*view.strides) for view in views],
         constants=[0 if view.constant is None else view.constant for view in views[:OTHER]],
@@ -102,7 +105,9 @@ def launch_kernel(
         tensor_maps=len(tensor_maps),
         dependent=dependent,
     )
-    builder.launch(kernel, groups, operands, params, written=written, tensor_maps=tensor_maps)
+    builder.launch(
+        kernel, groups, operands, params, written=written, tensor_maps=tensor_maps, weight=weight
+    )
 
 
 def _defines(gemm: Gemm) -> Defines:

@@ -7,7 +7,7 @@
 3. Split K if it is very long.
 4. Cut M and N into blocks that fit one launch's limits on time and memory.
 5. Upload or repack the operands that the kernel cannot read where they are.
-6. Hand each block to the device's planner: hopper.py, tiled.py, nibbles.py or cpu.py.
+6. Hand each block to the device's planner: hopper.py, few_rows.py, tiled.py, nibbles.py or cpu.py.
 """
 
 import itertools
@@ -19,7 +19,7 @@ from xpu.core.integers import cdiv, round_up
 from xpu.core.iteration import Operands, coalesce, cuts, runs
 from xpu.core.symbols import decide
 from xpu.core.weight import PADDING
-from xpu.kernels.gemm import cpu, hopper, nibbles, tiled
+from xpu.kernels.gemm import cpu, few_rows, hopper, nibbles, tiled
 from xpu.kernels.gemm.arguments import launch_kernel
 from xpu.kernels.gemm.problem import (
     A_FIRST,
@@ -100,7 +100,9 @@ def multiply_groups(builder: Builder, gemm: Gemm) -> None:
 
 
 def _launch(builder: Builder, gemm: Gemm) -> None:
-    if gemm.packed and builder.variant.family is not Family.CPU:
+    if few_rows.suits(builder, gemm):
+        few_rows.launch(builder, gemm)
+    elif gemm.packed and builder.variant.family is not Family.CPU:
         nibbles.launch(builder, gemm)
     else:
         planner(builder).launch(builder, gemm)

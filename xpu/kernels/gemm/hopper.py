@@ -10,7 +10,7 @@ from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
 from xpu.kernels.gemm import many_rows, stationary, tiled
 from xpu.kernels.gemm.arguments import launch_kernel
-from xpu.kernels.gemm.problem import OTHER, OUT, A, B, Gemm, N
+from xpu.kernels.gemm.problem import MIN_STREAMED_CODES, OTHER, OUT, A, B, Gemm, N
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
 from xpu.kernels.gemm.repack import repacked as repacked
 from xpu.kernels.gemm.tiled import top_k_kernel as top_k_kernel
@@ -32,9 +32,7 @@ _LONG_K = 2048
 _MAX_STEPS_FOR_SHORT_K = 8
 
 # Streaming a weight past L2
-_MIN_STREAMED_BYTES = 4 << 20  # A model with smaller weights may fit L2.
 _IN_FLIGHT_BYTES = 64 << 10  # for each multiprocessor, while earlier kernels may still run
-_MAX_FEW_ROWS_WIDTH = 64  # In a wider tile, adding up the warps' sums costs more than it saves.
 
 # The cost model. Rates are in bytes for each clock.
 _L2_RATE = 5800  # to all multiprocessors together
@@ -121,7 +119,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     smem_bytes = stages * stage_bytes + fixed_bytes
 
     # The head of gemm.c explains these options.
-    streams_weight = b.buffer is gemm.weight_buffer and n * k >= _MIN_STREAMED_BYTES and m <= 64
+    streams_weight = b.buffer is gemm.weight_buffer and n * k >= MIN_STREAMED_CODES and m <= 64
     defers_stores = out.itemsize == 2 and tile.m == 128 and is_aligned and not gemm.fused
     # The ring must stop the first consumer before it signals again, in its next tile.
     can_stagger = tile.consumers == 2 and stages > 1 and max(stages - 2, 1) * steps * _STEP < k
@@ -133,7 +131,6 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STAGES": stages,
         "SMEM_BYTES": smem_bytes,
         "STREAM_WEIGHT": int(streams_weight),
-        "FEW_ROWS": int(streams_weight and tile.m == 16 and tile.n <= _MAX_FEW_ROWS_WIDTH),
         "WINDOW": max(round(_IN_FLIGHT_BYTES / (tile.n * steps * _STEP)), 1),
         "DEFER_STORES": int(defers_stores),
         "STAGGERED": int(gemm.filtered and can_stagger),

@@ -28,6 +28,7 @@ OUT, A, B, A_FIRST, A_SECOND, B_FIRST, B_SECOND, OTHER = range(8)
 BATCH, M, N, K = range(4)
 
 GEMV_ROWS = 8  # Up to this M, reading b is all the cost.
+MIN_STREAMED_CODES = 4 << 20  # of a Weight that goes past L2. A model with smaller ones may fit it.
 
 # The ops that can be fused into the epilogue.
 ACTIVATIONS = ("tanh", "sigmoid", "silu", "gelu", "gelu_tanh")
