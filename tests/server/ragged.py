@@ -145,13 +145,12 @@ def kernels(device):
         weight = xpu.Weight(moderate((71, 133), 3), bits=4, device=variant)
         for rows in (3, 133):
             xpu.linear(moderate((rows, 133), 4), weight, device=variant)
-    if "wgmma" in device.features:
-        streamed_weights(device)
     for variant in device.variants("attention").values():
         private_ops(variant)
     recurrent.ragged_steps(device)
     if "wgmma" in device.features:
         many_rows(device)
+        streamed_weights(device)
     for variant in device.variants("linear").values():
         experts.ragged_steps(variant)
 

@@ -44,8 +44,8 @@ class EngineConfig:
         if device.shares_host_memory:
             return cls(max_batch_tokens=512, overlaps_steps=False, pads_to_tiles=False)
         return cls(
-            max_batch_tokens=33
-            * _TILE_ROWS,  # 4 columns of tiles fill an H100's 132 multiprocessors.
+            # With 33 tiles of rows, 4 columns of tiles fill an H100's 132 multiprocessors.
+            max_batch_tokens=33 * _TILE_ROWS,
             overlaps_steps=True,
             pads_to_tiles=True,
             max_draft_tokens=64,

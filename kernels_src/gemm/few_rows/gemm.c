@@ -64,7 +64,7 @@ XPU_FN Share own_share(const Params& params) {
 enum { FIRST_STAGE_BARRIER = 2 };
 static_assert(FIRST_STAGE_BARRIER + STAGES <= 16, "a block has 16 named barriers");
 
-XPU_FN void release_stage(uint32_t stage) {
+XPU_FN void signal_release(uint32_t stage) {
   asm volatile("bar.arrive %0, %1;" :: "r"(FIRST_STAGE_BARRIER + stage), "n"(GROUP) : "memory");
 }
 
@@ -125,7 +125,7 @@ XPU_FN void multiply(SharedStorage& smem, const Gemm* gemm, Share share, Rows (&
       UNROLLED for (int i = 0; i < HELD; i++) {
         if (first + i >= share.num_rounds) break;
         const Codes codes = next_codes;
-        if (remaining > STAGES) release_stage(pipe.stage);
+        if (remaining > STAGES) signal_release(pipe.stage);
         pipe.advance();
         if (--remaining) wait_until_full(smem, pipe);
         next_codes = fetch(smem.stages[pipe.stage]); /* The last ones are not used. */

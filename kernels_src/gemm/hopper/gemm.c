@@ -27,8 +27,6 @@
 #include "gemm/hopper/deferred.h"
 #include "gemm/hopper/wgmma.h"
 
-enum { STEP = 128 };   /* bytes of K in one TMA box, which is the width of its swizzle */
-enum { WGMMA_K = 32 }; /* bytes of K in one wgmma */
 enum { CONSUMERS = (TILE_M + 63) / 64 };
 
 /* With fewer than 64 rows, wgmma reads on from a into b. Those sums are never stored. */

@@ -17,9 +17,7 @@
 #include "gemm/hopper/wgmma.h"
 
 enum { TILE_M = 128, CONSUMERS = 2 };
-enum { BAND = 16 };    /* rows of tiles. With 8 it is 1% slower, and with 32 no faster. */
-enum { STEP = 128 };   /* bytes of K in a stage, which is the width of TMA's swizzle */
-enum { WGMMA_K = 32 }; /* bytes of K in one wgmma */
+enum { BAND = 16 }; /* rows of tiles. With 8 it is 1% slower, and with 32 no faster. */
 
 struct Stage {
   uint8_t a[TILE_M][STEP];

@@ -1,4 +1,4 @@
-/* A ring of STAGES in shared memory, which the producers of a CLUSTER of blocks fill. */
+/* A ring of STAGES in shared memory, which producers fill. */
 
 /* A position in the ring. A barrier's phase flips each time that the ring wraps around. */
 struct PipelineState {
@@ -13,9 +13,11 @@ struct PipelineState {
   }
 };
 
-/* Each warp tells every producer that fills a stage that it has read it. */
+#ifdef CLUSTER
+/* Each warp tells the producers of all blocks of the cluster that it has read a stage. */
 XPU_FN void release_stage(uint64_t* empty) {
   const uint32_t lane = xpu_local_id(0) % 32;
   if (CLUSTER == 1 && lane == 0) mbarrier_arrive(shared_address(empty));
   if (CLUSTER > 1 && lane < CLUSTER) mbarrier_arrive_remote(lane, shared_address(empty));
 }
+#endif

@@ -13,8 +13,6 @@
 #include "gemm/hopper/wgmma.h"
 
 enum { TILE_M = 64 };
-enum { STEP = 128 };   /* bytes of K in one TMA box, which is the width of its swizzle */
-enum { WGMMA_K = 32 }; /* bytes of K in one wgmma */
 
 struct SharedStorage {
   uint8_t b[STEPS][TILE_N][STEP];

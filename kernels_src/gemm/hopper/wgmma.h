@@ -5,6 +5,9 @@
  */
 #include "gemm/signs.h"
 
+enum { STEP = 128 };   /* bytes of K in one TMA box, which is the width of its swizzle */
+enum { WGMMA_K = 32 }; /* bytes of K in one wgmma */
+
 #define NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"
 #define NAMES_32 NAMES_16 ",%11,%12,%13,%14,%15,%16,%17,%18"
 #define NAMES_48 NAMES_32 ",%19,%20,%21,%22,%23,%24,%25,%26"
