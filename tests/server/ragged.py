@@ -1,4 +1,4 @@
-"""Work on ragged shapes for a memory checker: python -m tests.server.ragged ID {kernels,models}
+"""Work on ragged shapes for a memory checker: python -m tests.server.ragged ID PART...
 
 Each array has an allocation of its own size, so that no padding hides an overrun.
 """
@@ -148,9 +148,6 @@ def kernels(device):
     for variant in device.variants("attention").values():
         private_ops(variant)
     recurrent.ragged_steps(device)
-    if "wgmma" in device.features:
-        many_rows(device)
-        streamed_weights(device)
     for variant in device.variants("linear").values():
         experts.ragged_steps(variant)
 
@@ -174,12 +171,15 @@ def models(device):
     assert_same(got, expected)
 
 
+PARTS = {part.__name__: part for part in (kernels, models, many_rows, streamed_weights)}
+
+
 def main(name, *parts):
     pool.KEPT_FRACTION = arena.MAX_BLOCK = 0
     pool.GRANULE = arena.GRANULE = 4  # Kernels may read the aligned word that holds a byte.
     staging.CHUNK_BYTES = 1 << 18  # Race detectors keep state for every byte.
     for part in parts:
-        {"kernels": kernels, "models": models}[part](choice.named(name))
+        PARTS[part](choice.named(name))
     print("done")
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.server import ragged
 from tests.support import needs, programs
 
 SANITIZER = ["compute-sanitizer", "--padding", "1024"]  # Else an overrun may find another array.
@@ -34,7 +35,7 @@ def test_oclgrind_would_find_an_overrun(tmp_path):
     assert "Invalid write" in log.read_text("utf-8")
 
 
-@pytest.mark.parametrize("part", ["kernels", "models"])
+@pytest.mark.parametrize("part", ragged.PARTS)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing(gpu, tool, part):
     checker = [*SANITIZER, "--tool", tool, "--error-exitcode", "1"]
