@@ -8,7 +8,7 @@
  * the row n further on. Each half of a tile's b is then from one of these two parts.
  *
  * The two blocks of a cluster take consecutive tiles. Where those have the same columns, each block
- * loads one half of b, and multicasts it to both.
+ * loads one half of b, and multicasts it to both. Sharing a is slower, even where b is smaller.
  */
 #include "gemm/gemm.h"
 #include "gemm/hopper/pipeline.h"
