@@ -73,6 +73,16 @@ def test_1024_sequences_decode_together():
     assert max(len(step.decodes) for step in run(scheduler)) == 1024
 
 
+@pytest.mark.parametrize(
+    ("pages", "requests", "running"), [(135, 200, 128), (135, 133, 133), (160, 200, 160)]
+)
+def test_a_few_more_sequences_do_not_begin_a_tile_while_others_wait(pages, requests, running):
+    scheduler = scheduler_with(pages)
+    for k in range(requests):
+        add(scheduler, k, 8, 20)
+    assert max(len(step.decodes) for step in run(scheduler)) == running
+
+
 def test_a_long_prompt_is_read_in_shrinking_chunks_while_others_decode():
     scheduler = scheduler_with()
     short, _ = add(scheduler, 1, 8, 100), take_step(scheduler)

@@ -14,6 +14,8 @@ MAX_DRAFT_LENGTH = 15
 _MIN_TILE_ROWS = 16
 _TILE_ROWS = 128
 _FEW_ROWS = 8
+# Of a tile of decodes. With 8B weights on an H100, a fourth costs as much as 56 earlier rows.
+_MIN_USED_ROWS = 24
 
 # A step with no more than these in all is short, and so is one with at most a run in each row.
 _SHORT_STEP_TOKENS = 4 * RUN
@@ -62,6 +64,14 @@ class EngineConfig:
         if count and beside_prefill:
             return _power_of_four(max(count, _MIN_TILE_ROWS))
         return count and next_power_of_two(count)
+
+    def min_admitted(self, num_running: int) -> int:
+        """While more wait, no request starts unless the cache has room for so many.
+
+        One more tile of rows costs as much as dozens of decodes, and a few would not pay for it.
+        """
+        begins_tile = self.pads_to_tiles and num_running and num_running % _TILE_ROWS == 0
+        return _MIN_USED_ROWS if begins_tile else 1
 
     def padded_prefills(self, count: int) -> int:
         """An empty sequence costs only its row of logits."""

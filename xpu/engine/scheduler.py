@@ -230,9 +230,14 @@ class Scheduler:
                 # After this step, it finds the pages that another sequence is filling.
                 deferred.append(self.waiting.popitem(last=False)[0])
                 continue
-            spare_pages = blocks.spare_after(spare_pages, sequence, prefix)
-            if (self.running and min(spare_pages) < 0) or not self._start(sequence, prefix):
+            left = blocks.spare_after(spare_pages, sequence, prefix)
+            # So many like this one must fit.
+            count = min(self._config.min_admitted(len(self.running)), len(self.waiting))
+            pairs = zip(spare_pages, left, strict=True)
+            has_room = all(count * (spare - after) <= spare for spare, after in pairs)
+            if (self.running and not has_room) or not self._start(sequence, prefix):
                 break
+            spare_pages = left
             being_filled.update(sequence.page_hashes[prefix.num_pages :])
             budget = self._add_chunk(step, sequence, budget)
         for sequence in reversed(deferred):
