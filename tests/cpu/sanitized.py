@@ -1,32 +1,24 @@
 """Work under clang's sanitizers: python -m tests.cpu.sanitized {address,thread} PART...
 
 Zig's clang instruments the pool and the kernels, and GCC's runtime for that sanitizer must be in
-LD_PRELOAD. `address` also checks for undefined behaviour. A part is `pool`, `engine`, one of
-`FAULTS`, or one of tests/server/ragged.py.
+LD_PRELOAD. `address` also checks for undefined behaviour. A part is `pool`, one of `FAULTS`,
+or one of tests/server/ragged.py.
 """
 
 import ctypes
 import sys
-import tempfile
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 import xpu
-from tests.families.case import all_cases
 from tests.server import ragged
-from tests.support import decoders
 from xpu.backends.cpu import compiler
 from xpu.core import host_memory
-from xpu.engine.config import EngineConfig
-from xpu.engine.engine import Engine
 from xpu.kernels.attention import cpu as attention
 from xpu.kernels.gemm import cpu as gemm
 from xpu.kernels.loops import cpu as loops
-from xpu.runtime import choice
 
 FLAGS = {
     "address": ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize=function"),
@@ -46,7 +38,6 @@ FAULTS = {
         for (int i = 0; i < 1 << 26 && xpu_atomic_add_u32((uint32_t*)p + 8, 0) < 3; i++) {}
         p[0]++;""",
 }
-ENGINE_CASES = "gpt_oss", "qwen3_5"  # They have windows, experts and recurrent states.
 REVERSE = """#include "xpu.h"
 __attribute__((no_sanitize("address"))) /* Items take turns on one stack, which it cannot follow. */
 XPU_KERNEL reverse(int* p) {
@@ -81,30 +72,6 @@ def pool():
         list(callers.map(call, [1, 2, 3, 67, 700] * 3))
 
 
-def engine(case):
-    """Threads share an engine that drafts, and a prefix. A second engine competes for the pool."""
-    device = choice.named("cpu:0")
-    with tempfile.TemporaryDirectory() as folder:
-        model, shape = decoders.load(case.write(Path(folder)), device)
-    config = replace(EngineConfig.for_device(device), measures_steps=False, draft_step_cost=0)
-    drafting, plain = (
-        Engine(model, shape, decoders.CONTEXT, device, None, config, drafts=drafts)
-        for drafts in (True, False)
-    )
-
-    def call(engine, seed):
-        options = {"max_tokens": 12, "temperature": 10.0, "logit_bias": {7: 100.0, 8: 88.0}}
-        sequence = decoders.sequence(decoders.ids(66) + [7] * (4 + seed), seed=seed, **options)
-        engine.submit([sequence])
-        sequence.wait()
-        return sequence.token_ids, sequence.logprobs
-
-    with ThreadPoolExecutor(6) as callers:
-        outputs = [callers.map(call, [each] * 4, range(4)) for each in (drafting, plain)]
-        assert list(outputs[0]) == list(outputs[1])
-    assert drafting.stats().accepted_tokens
-
-
 def main(sanitizer, *parts):
     compiler._FLAGS += ("-O1", "-gline-tables-only", *FLAGS[sanitizer])
     host_memory.ARENA = host_memory.ARENA._replace(allocate=exact_block)
@@ -116,11 +83,7 @@ def main(sanitizer, *parts):
         xpu.Kernel(source, "wrong")(np.ones(16, np.int32), grid=1 << 20, block=1, device="cpu:0")
     if "pool" in parts:
         pool()
-    if "engine" in parts:
-        cases = {case.name: case for case in all_cases()}
-        for name in ENGINE_CASES:
-            engine(cases[name])
-    ragged.main("cpu:0", *(part for part in parts if part in ("kernels", "models")))
+    ragged.main("cpu:0", *(part for part in parts if part in ragged.PARTS))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import xpu
+from tests.server.shared_engine import engine
 from tests.support import (
     checkpoints,
     decoders,
@@ -171,7 +172,7 @@ def models(device):
     assert_same(got, expected)
 
 
-PARTS = {part.__name__: part for part in (kernels, models, many_rows, streamed_weights)}
+PARTS = {part.__name__: part for part in (kernels, models, engine, many_rows, streamed_weights)}
 
 
 def main(name, *parts):
