@@ -70,9 +70,11 @@ XPU_FN Piece apply_rope(Piece x, Bytes token, uint32_t piece, XPU_GLOBAL const C
 }
 #endif
 
-XPU_FN Piece query_with_rope(Piece x, const Attention* p, Head head, uint32_t row, uint32_t piece) {
+/* `token_row` is any row of the same token. */
+XPU_FN Piece query_with_rope(Piece x, const Attention* p, Head head, uint32_t row,
+                             uint32_t token_row, uint32_t piece) {
 #if HAS_ROPE
-  const uint32_t token = token_of_row(p->params, head, row);
+  const uint32_t token = token_of_row(p->params, head, token_row);
   x = apply_rope(x, row_address(p, Q, head, row), piece, cos_sin_of(p, head, token));
 #endif
   return x;
@@ -80,7 +82,7 @@ XPU_FN Piece query_with_rope(Piece x, const Attention* p, Head head, uint32_t ro
 
 XPU_FN Piece load_query(const Attention* p, Head head, uint32_t row, uint32_t piece) {
   const Piece x = load_piece(Q_TYPE, row_address(p, Q, head, row), piece);
-  return query_with_rope(x, p, head, row, piece);
+  return query_with_rope(x, p, head, row, row, piece);
 }
 
 XPU_FN Piece load_key(const Attention* p, Head head, uint32_t position, uint32_t piece) {

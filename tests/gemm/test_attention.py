@@ -80,6 +80,17 @@ def test_levels_that_rise_to_the_limit_of_scores_and_past_it(best, monkeypatch, 
     check("attention", best, **given)
 
 
+@pytest.mark.parametrize("min_tasks", [0, 1 << 30])
+def test_scores_that_drift_from_the_level_of_the_first_block(best, monkeypatch, min_tasks):
+    """Hopper holds that level while it may. Each 16 rows leave it at another block, or never."""
+    tile = matrix.tile
+    monkeypatch.setattr(matrix, "tile", lambda *a: tile(*a)._replace(min_tasks=min_tasks))
+    given = operands(1, 1, 256, 1700, 64)
+    given["k"][..., 0] += np.linspace(0, 30, 1700)
+    given["q"][..., 0] = np.r_[np.geomspace(1, 30, 128), -np.geomspace(4, 120, 128)]
+    check("attention", best, **given)
+
+
 @pytest.mark.parametrize(("head_dim", "keys"), [(48, 4200), (256, 200)])
 def test_single_blocks_give_the_bits_of_whole_runs(best, monkeypatch, head_dim, keys):
     given = operands(1, 1, 5 if keys > 999 else 19, keys, head_dim) | {

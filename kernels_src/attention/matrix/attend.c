@@ -16,8 +16,11 @@ XPU_FN void quantize_queries(Queries queries, const Attention* p, const Task* ta
     given[i] = load_piece(Q_TYPE, row_address(p, Q, task->head, task->row + first + i), piece);
   Piece anchor = {};
   if (NEEDS_SHIFT) anchor = load_cached_anchor(p, task->head, piece);
+  /* Told that so many rows have one token, the compiler loads its cosines and sines once. */
+  enum { ALIKE = HOPPER_LOOP ? (GQA_RATIO | ROUNDS) & -(GQA_RATIO | ROUNDS) : 1 };
   UNROLLED for (int i = 0; i < ROUNDS; i++) {
-    const Piece query = query_with_rope(given[i], p, task->head, task->row + first + i, piece);
+    const uint32_t row = task->row + first + i;
+    const Piece query = query_with_rope(given[i], p, task->head, row, row - i % ALIKE, piece);
     store_query(queries, p, query, anchor, first + i);
   }
 }
@@ -53,6 +56,15 @@ XPU_FN void prefetch_next(const Attention* p, const Task* task) {
     prefetch_token(V_TYPE, token_address(p, V, head, i));
   }
 }
+#elif PAGED && HOPPER_LOOP
+/* Asks L2 for the queries of the task that will take this one's place. */
+XPU_FN void prefetch_next(const Attention* p, const Task* task) {
+  const uint32_t successor = xpu_group_id(0) + AHEAD;
+  if (successor >= p->params->num_tasks) return;
+  const Task next = task_at(p, p->params->first_task + successor);
+  if (!next.end_block) return;
+  prefetch_tokens(Q_TYPE, [&](uint32_t i) { return row_address(p, Q, next.head, next.row + i); });
+}
 #endif
 
 /* A barrier of the threads that write and read the same queries. */
@@ -75,10 +87,10 @@ ATTEND_KERNEL {
   Task task = task_at(&p, params.first_task + xpu_group_id(0));
   if ((SPLIT || PACKED || PAGED) && task.first_block >= task.end_block) return;
 #if HOPPER_LOOP
-  XPU_SHARED RingBarriers barriers;
+  XPU_SHARED uint64_t arrival;
   XPU_SHARED Task saved; /* A long task leaves no registers for it. */
   if (!RESIDENT && !xpu_local_id(0)) saved = task;
-  Ring stages = start_ring(&p, &task, smem, &barriers);
+  Ring stages = start_ring(&p, &task, smem, &arrival);
 #else
   XPU_SHARED Arrivals arrivals;
   Stages stages = stages_for(&p, &task, smem, &arrivals, 0);
@@ -94,7 +106,7 @@ ATTEND_KERNEL {
     quantize_queries(queries, &p, &task);
     if (HOPPER) fence_async_proxy();
     meet_over_queries(&stages);
-#if RESIDENT
+#if RESIDENT || (PAGED && HOPPER_LOOP)
     prefetch_next(&p, &task);
 #endif
 #if HOPPER_LOOP

@@ -6,17 +6,25 @@
 #define TILE_N 64
 #include "gemm/hopper/wgmma.h"
 
-/* Lines without a swizzle. The distances are in chunks:
- * to the next 16 bytes, and to the next 8 lines. */
-XPU_FN uint64_t descriptor_of(Lines lines, uint32_t along, uint32_t across) {
-  const uint32_t start = (uint32_t)__cvta_generic_to_shared(lines) >> 4 & 0x3FFFu;
-  return start | along << 16 | (uint64_t)across << 32;
+/* For lines without a swizzle, in chunks: to the next 16 bytes, and to the next 8 lines. */
+XPU_FN uint64_t pitches(uint32_t along, uint32_t across) {
+  return along << 16 | (uint64_t)across << 32;
 }
 
-XPU_FN uint64_t describe_queries(Lines lines) { return descriptor_of(lines, QUERY_PITCH, 8); }
-XPU_FN uint64_t describe_keys(Lines lines) { return descriptor_of(lines, KEY_PITCH, 8); }
-XPU_FN uint64_t describe_values(Lines lines) {
-  return descriptor_of(lines, PIECES * PIECE_PITCH, PIECE_PITCH / 2);
+XPU_FN uint64_t key_pitches(void) { return pitches(KEY_PITCH, 8); }
+XPU_FN uint64_t value_pitches(void) { return pitches(PIECES * PIECE_PITCH, PIECE_PITCH / 2); }
+
+XPU_FN uint32_t start_of(Lines lines) {
+  return (uint32_t)__cvta_generic_to_shared(lines) >> 4 & 0x3FFFu;
+}
+
+XPU_FN uint64_t describe_queries(Lines lines) { return start_of(lines) | pitches(QUERY_PITCH, 8); }
+XPU_FN uint64_t describe_keys(Lines lines) { return start_of(lines) | key_pitches(); }
+XPU_FN uint64_t describe_values(Lines lines) { return start_of(lines) | value_pitches(); }
+
+/* From the descriptor of a block's keys to that of its values. */
+XPU_FN uint64_t values_after(uint64_t keys) {
+  return keys + (FIRST_VALUE + value_pitches() - key_pitches());
 }
 
 /* Registers must have their values before the fence, or the products run one by one. */
@@ -81,16 +89,14 @@ XPU_FN void multiply_pieces(WeightFragments* weights, uint64_t values, Add add,
   }
 }
 
-/* Calls add(piece, i, e, product) for each, and meanwhile() while the last are on their way. */
+/* Calls add(piece, i, e, product) for each, and meanwhile() while the first are on their way. */
 template <int first = 0, class Add, class Meanwhile>
 XPU_FN void multiply_values(WeightFragments* weights, uint64_t values, Add add,
                             Meanwhile meanwhile) {
-  if constexpr (first + AT_ONCE < WAVE_PIECES) {
-    multiply_pieces<first, AT_ONCE>(weights, values, add, [] {});
-    multiply_values<first + AT_ONCE>(weights, values, add, meanwhile);
-  } else {
-    multiply_pieces<first, WAVE_PIECES - first>(weights, values, add, meanwhile);
-  }
+  enum { COUNT = first + AT_ONCE < WAVE_PIECES ? AT_ONCE : WAVE_PIECES - first };
+  multiply_pieces<first, COUNT>(weights, values, add, meanwhile);
+  if constexpr (first + COUNT < WAVE_PIECES)
+    multiply_values<first + COUNT>(weights, values, add, [] {});
 }
 
 template <class Add> XPU_FN void multiply_values(WeightFragments* weights, Lines values, Add add) {

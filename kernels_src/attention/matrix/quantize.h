@@ -64,3 +64,15 @@ XPU_FN void quantize_blocks(BlockParts to, uint32_t pitch, const Attention* p, H
       store_token({to.keys + skip, to.values + skip, to.terms + skip}, token, index % BLOCK);
   }
 }
+
+/* On Hopper, asks L2 for 64 tokens, which address_of(i) finds. The whole group calls this. */
+template <class AddressOf> XPU_FN void prefetch_tokens(int type, AddressOf address_of) {
+#if __CUDA_ARCH__ == 900
+  const uint32_t lines = cdiv(HEAD_DIM * element_size(type), 128);
+  UNROLLED for (uint32_t first = 0; first < 64 * lines; first += GROUP) {
+    const uint32_t i = first + xpu_local_id(0);
+    if (i >= 64 * lines) break;
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(address_of(i / lines) + i % lines * 128));
+  }
+#endif
+}

@@ -1,29 +1,26 @@
-/* On Hopper, two stages as a ring with no barrier of the whole group. A task's blocks have their
- * turns from 0 on, and a wave releases each when it is done with it. With RESIDENT, the stages are
+/* On Hopper, two stages as a ring. A task's blocks have their turns from an even number on. One
+ * copy is on its way at a time, so one mbarrier serves both stages. With RESIDENT, the stages are
  * filled once, and there is nothing to wait for.
- *
- * The four waves take turns to start the copies. So each always fills the same stage, in the same
- * phase of its barriers, and none falls behind the others.
  */
 enum { WAVES = GROUP / WAVE };
-static_assert(RESIDENT || (STAGES == 2 && WAVES == 4), "");
-
-struct RingBarriers { uint64_t full[2], empty[2]; };
+static_assert(RESIDENT || STAGES == 2, "");
 
 struct Ring {
   Lines first;
-  uint32_t barriers; /* in shared memory */
+  uint32_t arrival; /* the mbarrier */
   uint32_t wave;
-  uint32_t next_block; /* that this wave copies */
-  uint32_t next_page;  /* It is loaded ahead, so that no copy waits for it. */
-  Bytes next_address;  /* unless blocks are pages */
+#if PAGED
+  Head head;          /* with only what finds its pages */
+  uint32_t next_page; /* It is loaded ahead, so that no copy waits for it. */
+#else
+  Bytes blocks;
+#endif
 };
 
-XPU_FN uint32_t full_barrier(const Ring* ring, uint32_t turn) {
-  return ring->barriers + turn % 2 * 8;
-}
-XPU_FN uint32_t empty_barrier(const Ring* ring, uint32_t turn) {
-  return full_barrier(ring, turn) + 16;
+/* Like `uniform`, but the result starts in a uniform register. The loop has no other to spare. */
+XPU_FN uint32_t pinned(uint32_t x) { return __reduce_max_sync(~0u, x); }
+XPU_FN uint64_t pinned(uint64_t x) {
+  return (uint64_t)pinned((uint32_t)(x >> 32)) << 32 | pinned((uint32_t)x);
 }
 
 XPU_FN bool is_elected(void) {
@@ -32,31 +29,34 @@ XPU_FN bool is_elected(void) {
   return is_leader;
 }
 
-/* Starts to copy this block, if the turn is this wave's. */
-XPU_FN void refill(Ring* ring, const Attention* p, const Head& head, uint32_t block) {
-  if (RESIDENT || block != ring->next_block) return;
-  ring->next_block += WAVES;
+/* One wave does this, and not the same in all groups, so that the schedulers share the work. A
+ * block past the end arrives at once, which saves every wave a test before it waits. */
+XPU_FN void copy_block(Ring* ring, const Attention* p, uint32_t block, uint32_t end_block,
+                       uint32_t turn) {
+  if (ring->wave != xpu_group_id(0) % WAVES) return;
+  const bool is_past_end = block >= end_block;
 #if PAGED
-  Bytes from = page_address(p, head, ring->next_page);
-  ring->next_page = page_of(p, head, ring->next_block);
+  Bytes from = page_address(p, ring->head, ring->next_page);
+  ring->next_page = page_of(p, ring->head, block + 1);
 #else
-  Bytes from = ring->next_address;
-  ring->next_address += WAVES * BLOCK_BYTES;
+  Bytes from = ring->blocks + (uint64_t)block * BLOCK_BYTES;
 #endif
-  mbarrier_wait(empty_barrier(ring, ring->wave), 1 - ring->wave / 2);
   if (!is_elected()) return;
-  const uint32_t barrier = full_barrier(ring, ring->wave);
-  mbarrier_arrive_expect_tx(barrier, BLOCK_BYTES);
-  bulk_copy(ring->first + ring->wave % 2 * STAGE, (const Words4*)from, STAGE, barrier);
+  mbarrier_arrive_expect_tx(ring->arrival, is_past_end ? 0 : BLOCK_BYTES);
+  if (is_past_end) return;
+  bulk_copy(ring->first + turn % 2 * STAGE, (const Words4*)from, STAGE, ring->arrival);
+}
+
+/* Starts to copy a block, once all waves have reached the one before it. */
+XPU_FN void refill(Ring* ring, const Attention* p, uint32_t block, uint32_t end_block,
+                   uint32_t turn) {
+  if (RESIDENT) return;
+  xpu_barrier();
+  copy_block(ring, p, block, end_block, turn);
 }
 
 XPU_FN void acquire(const Ring* ring, uint32_t turn) {
-  if (!RESIDENT) mbarrier_wait(full_barrier(ring, turn), turn / 2 % 2);
-}
-
-/* Every lane arrives, because compute-sanitizer lets none speak for another's reads. */
-XPU_FN void release(const Ring* ring, uint32_t turn) {
-  if (!RESIDENT) mbarrier_arrive(empty_barrier(ring, turn));
+  if (!RESIDENT) mbarrier_wait(ring->arrival, turn % 2);
 }
 
 /* With several bands, a head has many blocks, and a thread asks for two tokens before it waits. */
@@ -82,25 +82,22 @@ XPU_FN void quantize_head(Lines stages, const Attention* p, Head head) {
 }
 
 /* The whole group calls this. */
-XPU_FN Ring start_ring(const Attention* p, const Task* task, Lines smem, RingBarriers* barriers) {
+XPU_FN Ring start_ring(const Attention* p, const Task* task, Lines smem, uint64_t* arrival) {
   if (RESIDENT) quantize_head(smem, p, task->head);
-  const Lines first = (Lines)__cvta_shared_to_generic(uniform(shared_address(smem)));
-  Ring ring = {first, uniform(shared_address(barriers)), uniform(xpu_local_id(0) / WAVE)};
+  const Lines first = (Lines)__cvta_shared_to_generic(pinned(shared_address(smem)));
+  Ring ring = {first, pinned(shared_address(arrival)), pinned(xpu_local_id(0) / WAVE)};
   if (RESIDENT) return ring;
-  ring.next_block = task->first_block + ring.wave;
 #if PAGED
-  ring.next_page = page_of(p, task->head, ring.next_block);
+  ring.head.kv_head = pinned(task->head.kv_head);
+  ring.head.table_start = pinned(task->head.table_start);
+  ring.next_page = page_of(p, task->head, task->first_block);
 #else
-  ring.next_address = block_address(p, task->head, ring.next_block);
+  ring.blocks = (Bytes)pinned((uint64_t)block_address(p, task->head, 0));
 #endif
   if (!xpu_local_id(0)) {
-    UNROLLED for (int stage = 0; stage < 2; stage++) {
-      mbarrier_init(full_barrier(&ring, stage), 1);
-      mbarrier_init(empty_barrier(&ring, stage), GROUP);
-    }
+    mbarrier_init(ring.arrival, 1);
     fence_barrier_init();
   }
-  xpu_barrier();
-  refill(&ring, p, task->head, task->first_block);
+  refill(&ring, p, task->first_block, task->end_block, 0);
   return ring;
 }

@@ -35,10 +35,13 @@ typedef struct { float at[HELD_N]; } Terms;
 
 XPU_FN uint32_t row_of(const Wave* wave, int i) { return wave->row + lane_row(i); }
 
-XPU_FN Terms load_terms(Lines block, int which, int quarter) {
+/* Where a lane's terms of a block begin. */
+XPU_FN Lines terms_of(Lines block) { return block + FIRST_TERM + lane_column() / 4; }
+
+XPU_FN Terms load_terms(Lines lane_terms, int which, int quarter) {
   Terms terms;
   UNROLLED for (int e = 0; e < HELD_N; e += 4) {
-    const Words4 four = block[FIRST_TERM + 16 * which + 4 * quarter + (lane_column() + e) / 4];
+    const Words4 four = lane_terms[16 * which + 4 * quarter + e / 4];
     terms.at[e] = xpu_impl_float(four.x);
     terms.at[e + 1] = xpu_impl_float(four.y);
     terms.at[e + 2] = xpu_impl_float(four.z);
@@ -47,10 +50,10 @@ XPU_FN Terms load_terms(Lines block, int which, int quarter) {
   return terms;
 }
 
-XPU_FN void score_dots(Scores* scores, const Dots* dots, const Wave* wave, Lines block) {
+XPU_FN void score_dots(Scores* scores, const Dots* dots, const Wave* wave, Lines terms) {
   EACH_QUARTER {
-    const Terms key_scale = load_terms(block, KEY_SCALE, j);
-    const Terms value_log = load_terms(block, VALUE_LOG, j);
+    const Terms key_scale = load_terms(terms, KEY_SCALE, j);
+    const Terms value_log = load_terms(terms, VALUE_LOG, j);
     EACH_ROW EACH_HELD {
       const float dot = scaled(dots->at[i][j][e], key_scale.at[e]);
       scores->at[i][j][e] = score_of(dot, wave->query_scale[i], wave->shift[i], value_log.at[e]);
@@ -64,7 +67,7 @@ XPU_FN void score_dots(Scores* scores, const Dots* dots, const Wave* wave, Lines
 XPU_FN void compute_scores(Scores* scores, const Wave* wave, Lines block) {
   Dots dots;
   multiply_keys(&dots, wave->queries, block);
-  score_dots(scores, &dots, wave, block);
+  score_dots(scores, &dots, wave, terms_of(block));
 }
 
 XPU_FN void mask(Scores* scores, const Wave* wave, const Attention* p, const Task* task,
@@ -84,11 +87,14 @@ XPU_FN void mask(Scores* scores, const Wave* wave, const Attention* p, const Tas
   }
 }
 
-XPU_FN float lane_max(const Scores* scores, int i) {
-  float highest[HELD_N];
-  EACH_QUARTER EACH_HELD
-    highest[e] = j ? xpu_impl_max(highest[e], scores->at[i][j][e]) : scores->at[i][j][e];
-  UNROLLED for (int e = 1; e < HELD_N; e++) highest[0] = xpu_impl_max(highest[0], highest[e]);
+/* Several chains of maxima end sooner, and one takes fewer registers. */
+template <int chains = HELD_N> XPU_FN float lane_max(const Scores* scores, int i) {
+  float highest[chains];
+  EACH_QUARTER EACH_HELD {
+    const float score = scores->at[i][j][e];
+    highest[e % chains] = j || e >= chains ? xpu_impl_max(highest[e % chains], score) : score;
+  }
+  UNROLLED for (int e = 1; e < chains; e++) highest[0] = xpu_impl_max(highest[0], highest[e]);
   return highest[0];
 }
 
@@ -98,27 +104,32 @@ XPU_FN float row_max(float highest) {
   return highest;
 }
 
-/* Adds a block's weights to the run's, and gives their codes. */
-XPU_FN WeightFragments add_weights(Run* run, const Scores* scores, const Scaling* scalings,
-                                   Lines block) {
+/* For each row, sums over the keys that are equal modulo 16. */
+struct Columns { float at[LANE_ROWS][HELD_N]; };
+
+/* A block's weights: their codes, and their totals. */
+XPU_FN WeightFragments weigh(Columns* totals, const Scores* scores, const float* offsets,
+                             Lines terms) {
   WeightCodes codes = {};
-  float totals[LANE_ROWS][HELD_N];
   EACH_QUARTER {
-    const Terms inverse = load_terms(block, VALUE_INVERSE, j);
+    const Terms inverse = load_terms(terms, VALUE_INVERSE, j);
     EACH_ROW {
       float weights[HELD_N];
       EACH_HELD {
-        weights[e] = weight_of(scores->at[i][j][e], scalings[i].offset);
-        if (j) totals[i][e] = xpu_impl_fma(weights[e], inverse.at[e], totals[i][e]);
-        else totals[i][e] = weights[e] * inverse.at[e];
+        float* total = &totals->at[i][e];
+        weights[e] = weight_of(scores->at[i][j][e], offsets[i]);
+        *total = j ? xpu_impl_fma(weights[e], inverse.at[e], *total) : weights[e] * inverse.at[e];
       }
       UNROLLED for (int e = 0; e < HELD_N; e += 4)
         codes.at[j][i][e / 4] = codes_of_weights(weights + e);
     }
   }
-  EACH_ROW EACH_HELD
-    run->weights[i][e] = xpu_impl_fma(totals[i][e], scalings[i].scale, run->weights[i][e]);
   return fragments_of(&codes);
+}
+
+XPU_FN void add_totals(Run* run, const Columns* totals, const float* scales) {
+  EACH_ROW EACH_HELD
+    run->weights[i][e] = xpu_impl_fma(totals->at[i][e], scales[i], run->weights[i][e]);
 }
 
 /* A block that is a task of its own cannot know the level before it. Its sums stay unscaled, and
@@ -145,7 +156,12 @@ XPU_FN void add_block(Run* run, const Scores* scores, const Wave* wave, Lines bl
   }
   EACH_ROW run->level[i] = scalings[i].level;
 
-  WeightFragments weights = add_weights(run, scores, scalings, block);
+  float offsets[LANE_ROWS], scales[LANE_ROWS];
+  EACH_ROW offsets[i] = scalings[i].offset;
+  EACH_ROW scales[i] = scalings[i].scale;
+  Columns totals;
+  WeightFragments weights = weigh(&totals, scores, offsets, terms_of(block));
+  add_totals(run, &totals, scales);
   const Lines values = block + FIRST_VALUE + wave->piece * PIECE_PITCH;
   multiply_values(&weights, values, [&](int piece, int i, int e, float product) {
     run->values[i][piece][e] = xpu_impl_fma(product, scalings[i].scale, run->values[i][piece][e]);

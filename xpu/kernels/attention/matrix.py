@@ -26,10 +26,11 @@ MERGE_BLOCKS_GROUP = 256
 
 _MERGE_THREADS = 768  # of merge_decodes.c, whose registers fit a multiprocessor
 _BAND = 16  # KV heads
+_SMALL_HEAD = 4096 * 128  # elements of keys, up to which the blocks of two bands fit Hopper's L2
 _FEW_RUNS = 4  # Up to here, one long sequence among short ones holds up little.
 _REGISTERS = 1 << 16  # of one of NVIDIA's multiprocessors
 _STATIC_SMEM = 3 << 10  # what a decoding group declares, and what the driver reserves for it
-_RING_STATIC_SMEM = 1792  # the same for a group of hopper_loop.h
+_RING_STATIC_SMEM = 1920  # the same for a group of hopper_loop.h
 
 _LONG_HEAD = 512  # the one head_dim over 256 that has kernels here
 _LONG_HEAD_STATIC_SMEM = 7 << 10
@@ -245,6 +246,16 @@ def pack(builder: Builder, problem: Attention, num_tasks: int, num_parts: int) -
     launch_pack(builder, "matrix/pack.c", problem, defines, threads, num_tasks, num_parts)
 
 
+def _band(builder: Builder, problem: Attention) -> int:
+    """The wider the last band, the sooner its long tasks start, and the more evenly all end."""
+    if not problem.causal:
+        return 1
+    is_hopper = builder.variant.family is Family.HOPPER
+    if is_hopper and problem.num_keys * problem.head_dim <= _SMALL_HEAD:
+        return 2 * _BAND
+    return _BAND
+
+
 def attend(builder: Builder, problem: Attention, tile: Tile, num_tasks: int) -> None:
     has_runs = not problem.is_paged and not problem.split and problem.num_runs > 1
     group = _group(builder, problem, tile, is_long=has_runs or problem.is_paged)
@@ -269,7 +280,7 @@ def attend(builder: Builder, problem: Attention, tile: Tile, num_tasks: int) -> 
             num_parts=problem.num_parts,
             first_task=first,
             num_tasks=count,
-            band=_BAND if problem.causal else 1,
+            band=_band(builder, problem),
             smem_bytes=group.smem_bytes,
         )
 
