@@ -17,7 +17,7 @@ struct Ring {
 #endif
 };
 
-/* Like `uniform`, but the result starts in a uniform register. The loop has no other to spare. */
+/* Like `uniform`, but the result arrives in a uniform register, which spares an ordinary one. */
 XPU_FN uint32_t pinned(uint32_t x) { return __reduce_max_sync(~0u, x); }
 XPU_FN uint64_t pinned(uint64_t x) {
   return (uint64_t)pinned((uint32_t)(x >> 32)) << 32 | pinned((uint32_t)x);
