@@ -9,9 +9,11 @@ XPU_FN void pack_block(Lines values, const Attention* p, PackTask task) {
   if (!has_new_tokens(head, task.block)) return;
   const uint32_t self = xpu_local_id(0);
   const Lines block = (Lines)block_address(p, head, task.block);
-  const uint32_t first = task.block * BLOCK; /* The compiler spreads the loads out. */
-  prefetch_tokens(K_TYPE, [&](uint32_t i) { return token_address(p, K, head, first + i); });
-  prefetch_tokens(V_TYPE, [&](uint32_t i) { return token_address(p, V, head, first + i); });
+  const uint32_t first = task.block * BLOCK;
+  if (HEAD_DIM <= 128) { /* The compiler spreads the loads out. Longer heads lose by this. */
+    prefetch_tokens(K_TYPE, [&](uint32_t i) { return token_address(p, K, head, first + i); });
+    prefetch_tokens(V_TYPE, [&](uint32_t i) { return token_address(p, V, head, first + i); });
+  }
   const Piece anchor = load_anchor(p, head, own_piece());
   if (stores_anchor(head, task.block) && self < PIECES)
     store_anchor(anchor_address(p, head, task.block), self, anchor);
