@@ -23,6 +23,7 @@ LARGE, SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135
 CHECK_TITLE = "drafts: Llama 3 8B in 8 bits, a step that checks 8 tokens"
 
 _ROUNDS = 3
+_GPU_ROUNDS = 15  # A small model's round takes a tenth of a second there.
 _CHECKED_TOKENS = 8
 _PASSAGE = (
     "The harbour town woke slowly on the morning of the fair. Martha opened the bakery at five, as "
@@ -63,20 +64,24 @@ def _unguessable(batch_size: int) -> Task:
     return Task([messages], max_tokens=128 if batch_size == 1 else 48, temperature=3.0)
 
 
+def _unguessable_rows(title: str, model: str, draft: str | None, is_cpu: bool) -> Iterator[Row]:
+    for size in 1, 16, 64 if is_cpu else 512:  # 16 is the largest batch that gets drafts.
+        yield Row(f"{title}, unguessable, {size} at once", _unguessable(size), model, draft, 0.97)
+
+
 def _rows(large: str, is_cpu: bool) -> Iterator[Row]:
     copying = Task([[_COPYING]], max_tokens=160)
     if is_cpu:
         yield Row("SmolLM2-1.7B, copying with small edits", copying, large, None, 1.8)
     else:
         yield Row("SmolLM2-135M, copying with small edits", copying, SMALL, None, 2.5)
-    for draft, title in (None, "SmolLM2-1.7B"), (SMALL, "SmolLM2-1.7B drafted by the 135M"):
-        if draft and is_cpu:
-            chat = Task([[question] for question in _QUESTIONS], max_tokens=96)
-            yield Row(f"{title}, greedy chat answers", chat, large, draft, 1.4)
-        for size in 1, 16, 64 if is_cpu else 512:  # 16 is the largest batch that gets drafts.
-            yield Row(
-                f"{title}, unguessable, {size} at once", _unguessable(size), large, draft, 0.97
-            )
+        yield from _unguessable_rows("SmolLM2-135M", SMALL, None, is_cpu)
+    yield from _unguessable_rows("SmolLM2-1.7B", large, None, is_cpu)
+    drafted = "SmolLM2-1.7B drafted by the 135M"
+    if is_cpu:
+        chat = Task([[question] for question in _QUESTIONS], max_tokens=96)
+        yield Row(f"{drafted}, greedy chat answers", chat, large, SMALL, 1.4)
+    yield from _unguessable_rows(drafted, large, SMALL, is_cpu)
 
 
 def _run(model: Generator, task: Task) -> tuple[list[Completion], float]:
@@ -113,7 +118,7 @@ def _measure(row: Row, drafting: Generator, plain: Generator, rounds: int) -> Fi
     return Figure(f"drafts: {row.title}", statistics.median(ratios[1:]), unit, row.target)
 
 
-def figures(only: str, device: str, large: str = LARGE, rounds: int = _ROUNDS) -> Iterator[Figure]:
+def figures(only: str, device: str, large: str = LARGE) -> Iterator[Figure]:
     @functools.lru_cache(1)
     def plain(model: str) -> Generator:
         return Generator(model, device=device, draft=False)
@@ -122,7 +127,9 @@ def figures(only: str, device: str, large: str = LARGE, rounds: int = _ROUNDS) -
     def drafting(model: str, draft: str | None) -> Generator:
         return Generator(model, device=device, draft=draft)
 
-    for row in _rows(large, device.startswith("cpu")):
+    is_cpu = device.startswith("cpu")
+    rounds = _ROUNDS if is_cpu else _GPU_ROUNDS
+    for row in _rows(large, is_cpu):
         if re.search(only, f"drafts: {row.title}"):
             yield _measure(row, drafting(row.model, row.draft), plain(row.model), rounds)
 
@@ -161,9 +168,9 @@ def checking_step() -> Figure:
     return Figure(CHECK_TITLE, seconds / plain_seconds, "plain steps", 1.15, is_limit=True)
 
 
-def main(only: str = "", device: str = "cpu", large: str = LARGE, rounds: int = _ROUNDS) -> None:
+def main(only: str = "", device: str = "cpu", large: str = LARGE) -> None:
     """`large` may be a folder with that model saved, which loads faster."""
-    for figure in figures(only, device, large, rounds):
+    for figure in figures(only, device, large):
         print(figure, flush=True)
 
 

@@ -129,17 +129,18 @@ def _warm_up(model: Generator) -> None:
     model.generate(prompts(1, 30_000) + prompts(200, 2), max_tokens=12, ignore_eos=True)
 
 
+# The targets for 1024 requests are just past what NVIDIA publishes for TensorRT-LLM in FP8.
 _ROWS: tuple[tuple[str, Callable[[Generator], float], str, float], ...] = (
     ("one text", _one_text, "tokens/s", 327),
-    ("1024 x 128 in, 128 out", lambda model: _offline(model, 1024, 128, 128), "tokens/s", 24_000),
+    ("1024 x 128 in, 128 out", lambda model: _offline(model, 1024, 128, 128), "tokens/s", 28_400),
     ("255 x 128 and 30,000 in, 128 out", _one_long_among_short, "tokens/s", 10_000),
     ("32 threads", _threads_over_one_call, "x one call", 0.9),
     ("first token of a turn of 32 after 16,384", _first_token_of_a_turn, "ms", 20),
     ("64 samples of 4096 in, 32 out", _samples_of_one_prompt, "ms", 450),
     ("longest pause during a prefill of 30,000", _pause_for_a_long_prompt, "ms", 100),
     ("longest pause for planning", _pause_for_planning, "ms", 50),
-    ("1024 x 2048 in, 128 out", lambda model: _offline(model, 1024, 2048, 128), "tokens/s", 2_900),
-    ("1024 x 1000 in, 1000 out", lambda m: _offline(m, 1024, 1000, 1000), "tokens/s", 13_000),
+    ("1024 x 2048 in, 128 out", lambda model: _offline(model, 1024, 2048, 128), "tokens/s", 3_460),
+    ("1024 x 1000 in, 1000 out", lambda m: _offline(m, 1024, 1000, 1000), "tokens/s", 15_300),
 )
 
 
