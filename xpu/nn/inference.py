@@ -43,8 +43,11 @@ def keep_eager_rounding() -> None:
 
 @torch.compiler.assume_constant_result  # So dynamo calls it while tracing, and records nothing.
 def _emulate_precision_casts() -> bool:
+    from unittest import mock
+
     from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._inductor import config
+    from torch._inductor.codegen.cpp import CppKernel
 
     graph = InstructionTranslator.current_tx().output
     backend = graph.compiler_fn
@@ -53,7 +56,9 @@ def _emulate_precision_casts() -> bool:
 
     @functools.wraps(backend)
     def patched_backend(*args: object, **kwargs: object) -> object:
-        with config.patch(emulate_precision_casts=True):
+        # In torch 2.11, this cache skips a CPU's roundings to 16 bits despite the setting.
+        no_cache = mock.patch.object(CppKernel, "cache_dtype_convert", create=True)
+        with config.patch(emulate_precision_casts=True), no_cache:
             return backend(*args, **kwargs)
 
     vars(patched_backend)["keeps_eager_rounding"] = True
