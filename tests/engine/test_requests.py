@@ -347,8 +347,8 @@ def test_it_warms_up_with_the_smallest_context_and_cache(cpu, folder):
 
 
 def test_a_burst_that_finds_the_engine_idle_shares_its_first_step(model, monkeypatch):
-    monkeypatch.setattr("xpu.engine.engine._BURST_GAP_SECONDS", 1)
-    monkeypatch.setattr("xpu.engine.engine._MAX_BURST_SECONDS", 1)
+    for name in "_FIRST_GAP_SECONDS", "_BURST_GAP_SECONDS", "_MAX_BURST_SECONDS":
+        monkeypatch.setattr(f"xpu.engine.engine.{name}", 1)
     launch, num_prefills = ModelRunner.launch, []
 
     def count_and_launch(runner, step):

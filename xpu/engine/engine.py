@@ -33,8 +33,9 @@ from xpu.runtime.device import Device
 _SECONDS_TO_STOP = 10
 
 # An idle engine waits for the rest of a burst of requests. Taken as they come, they would make
-# steps of odd shapes, each of which has to be planned.
-_BURST_GAP_SECONDS = 0.0005
+# steps of odd shapes, each of which has to be planned. The first wait is short, since a lone
+# request pays for it. Threads that start together are at times over a millisecond apart.
+_FIRST_GAP_SECONDS, _BURST_GAP_SECONDS = 0.0005, 0.002
 _MAX_BURST_SECONDS = 0.02
 
 _Message: TypeAlias = Callable[[EngineCore], object] | None  # None stops the thread.
@@ -256,6 +257,7 @@ class _Worker(threading.Thread):
                 yield self.inbox.get()
             deadline = time.monotonic() + _MAX_BURST_SECONDS
             with contextlib.suppress(Empty):
+                yield self.inbox.get(timeout=_FIRST_GAP_SECONDS)
                 while time.monotonic() < deadline:
                     yield self.inbox.get(timeout=_BURST_GAP_SECONDS)
         while not self.inbox.empty():
