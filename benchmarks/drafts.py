@@ -7,6 +7,7 @@ includes the prompt, and a draft model's reading of it. The two sides take turns
 """
 
 import functools
+import gc
 import re
 import statistics
 import time
@@ -23,7 +24,7 @@ LARGE, SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135
 CHECK_TITLE = "drafts: Llama 3 8B in 8 bits, a step that checks 8 tokens"
 
 _ROUNDS = 3
-_GPU_ROUNDS = 15  # A small model's round takes a tenth of a second there.
+_GPU_ROUNDS = 9  # A small model's round takes a tenth of a second there.
 _CHECKED_TOKENS = 8
 _PASSAGE = (
     "The harbour town woke slowly on the morning of the fair. Martha opened the bakery at five, as "
@@ -88,6 +89,7 @@ def _run(model: Generator, task: Task) -> tuple[list[Completion], float]:
     completions, seconds = [], 0.0
     for messages in task.calls:
         model.clear_cache()
+        gc.collect()  # Else one side may pay for the other's garbage.
         start = time.perf_counter()
         completions += model.generate(
             [[{"role": "user", "content": message}] for message in messages],
@@ -102,10 +104,11 @@ def _run(model: Generator, task: Task) -> tuple[list[Completion], float]:
 def _measure(row: Row, drafting: Generator, plain: Generator, rounds: int) -> Figure:
     """The first round plans the steps, and does not count."""
     ratios = []
-    for _ in range(1 + rounds):
+    for index in range(1 + rounds):
         before = drafting.stats()
-        ours, our_seconds = _run(drafting, row.task)
-        theirs, their_seconds = _run(plain, row.task)
+        order = (plain, drafting) if index % 2 else (drafting, plain)
+        outcomes = {model: _run(model, row.task) for model in order}
+        (ours, our_seconds), (theirs, their_seconds) = outcomes[drafting], outcomes[plain]
         assert ours == theirs
         ratios.append(their_seconds / our_seconds)
     after = drafting.stats()

@@ -5,6 +5,7 @@ and the server get the same prompts, and every streamed text must be the engine'
 """
 
 import contextlib
+import gc
 import itertools
 import json
 import os
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -131,12 +133,15 @@ class _Clients:
 @contextlib.contextmanager
 def _served(model: Generator) -> Iterator[_Clients]:
     """As `xpu serve` serves it, on a free port of the loopback address."""
-    app = create_app(LocalBackend(ModelNames("model"), model), Access([], "127.0.0.1"), Limits())
+    # FastAPI caches its routes' functions for good, and later rows need the model's memory.
+    backend = LocalBackend(ModelNames("model"), weakref.proxy(model))
+    app = create_app(backend, Access([], "127.0.0.1"), Limits())
     server = run.create_server(app, Limits())
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(run.listen("127.0.0.1", 0))
         url = f"{run.url_of(listener)}/v1/completions"
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        stack.callback(gc.unfreeze)
         run.tune_process()
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
