@@ -37,10 +37,16 @@ XPU_FN float biased(float score, float bias) {
 /* 2^(n / 256 - 127), for the n in the lowest 16 bits. */
 XPU_FN float power(uint32_t n) {
 #if XPU_DOT4 == XPU_DOT4_DP4A /* The dots pick out the lowest byte for nothing. */
+  const uint32_t slope = xpu_dot_acc_uu(n, 44, 65536 - 44 * 256);
+#if __CUDA_ARCH__ == 900 /* A separate add schedules better here. On Ampere it would spill. */
   uint32_t bend;
-  asm("dp2a.lo.s32.u32 %0, %1, %2, 0;"
-      : "=r"(bend) : "r"(xpu_dot_acc_uu(n, 44, 65536 - 44 * 256)), "r"(n));
+  asm("dp2a.lo.s32.u32 %0, %1, %2, 0;" : "=r"(bend) : "r"(slope), "r"(n));
   return xpu_impl_float((n << 15) + bend);
+#else
+  uint32_t bits = n << 15;
+  asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(bits) : "r"(slope), "r"(n));
+  return xpu_impl_float(bits);
+#endif
 #else
   const int32_t fraction = n % 256;
   return xpu_impl_float((n << 15) + fraction * (44 * fraction - 44 * 256));

@@ -182,7 +182,7 @@ def _waves(builder: Builder, problem: Attention, tile: Tile) -> Waves:
         if problem.window or problem.softcap:  # Their bounds and shifts would be spilled.
             return Waves(wave_pieces, 0, stages, 168 if wave_pieces <= 4 else 255)
         return Waves(wave_pieces, 0, stages, 128 if needs_fewer else 168)
-    if pieces == 2 and tile.takes_head and not has_bias:
+    if pieces == 2 and tile.takes_head and not (has_bias or problem.window):
         registers = 96  # A fifth group then fits.
     elif pieces <= 4:
         registers = 128
