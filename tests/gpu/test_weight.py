@@ -81,3 +81,13 @@ def test_a_large_weight_in_eight_bits(torch, m, n, k):
     x, bias = torch.randn(m, k, device="cuda"), torch.randn(n, device="cuda")
     expected = xpu.linear(x, plain, bias).half()
     assert torch.equal(xpu.linear(x, weight, bias, dtype="float16"), expected)
+
+
+@pytest.mark.parametrize(("n", "k"), [(1096, 4160), (4008, 2368), (6008, 4160), (8200, 704)])
+def test_few_rows_in_each_narrow_tile(torch, n, k):
+    weight = Weight(torch.randn(n, k, device="cuda") / 32, rotate=False)
+    plain = _as_quantized(torch, weight)
+    for m in (1, 7, 16):
+        x = torch.randn(m, k, device="cuda")
+        for rows in (x, xpu.quantize_dynamic(x)):
+            assert torch.equal(xpu.linear(rows, weight), xpu.linear(rows, plain))
