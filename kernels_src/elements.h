@@ -30,6 +30,9 @@ XPU_FN void prefetch_l2(const void* p) { __builtin_prefetch(p, 0, 2); }
 #else
 #define CPU 0
 #endif
+#ifdef XPU_IMPL_CUDA
+XPU_FN void prefetch_l2(const void* p) { asm volatile("prefetch.global.L2 [%0];" :: "l"(p)); }
+#endif
 
 XPU_FN uint32_t min_u32(uint32_t a, uint32_t b) { return a < b ? a : b; }
 XPU_FN uint32_t max_u32(uint32_t a, uint32_t b) { return a > b ? a : b; }

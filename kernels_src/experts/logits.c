@@ -124,8 +124,7 @@ LATENCY_KERNEL(const Sizes sizes) {
     experts[e] = row_of(POINTER(WEIGHT), corner.expert + e, sizes.limit, sizes.length);
 #if __CUDA_ARCH__ >= 900 /* A decode's weight is on its way while the kernel before still runs. */
   ROLLED for (uint32_t k = 32 * lane; !corner.token && k < sizes.length; k += 32 * SUMS) {
-    UNROLLED for (int e = 0; e < TEAM_EXPERTS; e++)
-      asm volatile("prefetch.global.L2 [%0];" :: "l"(experts[e] + k));
+    UNROLLED for (int e = 0; e < TEAM_EXPERTS; e++) prefetch_l2(experts[e] + k);
   }
 #endif
   wait_for_previous_grid();

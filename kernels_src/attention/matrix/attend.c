@@ -36,8 +36,7 @@ XPU_FN void quantize_queries(Queries queries, const Attention* p, const Task* ta
 #if RESIDENT
 XPU_FN void prefetch_token(int type, Bytes token) {
 #if TILE == MMA
-  UNROLLED for (int i = 0; i < HEAD_DIM * element_size(type); i += 128)
-    asm volatile("prefetch.global.L2 [%0];" :: "l"(token + i));
+  UNROLLED for (int i = 0; i < HEAD_DIM * element_size(type); i += 128) prefetch_l2(token + i);
 #endif
 }
 

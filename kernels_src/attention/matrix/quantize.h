@@ -72,7 +72,7 @@ template <class AddressOf> XPU_FN void prefetch_tokens(int type, AddressOf addre
   UNROLLED for (uint32_t first = 0; first < 64 * lines; first += GROUP) {
     const uint32_t i = first + xpu_local_id(0);
     if (i >= 64 * lines) break;
-    asm volatile("prefetch.global.L2 [%0];" :: "l"(address_of(i / lines) + i % lines * 128));
+    prefetch_l2(address_of(i / lines) + i % lines * 128);
   }
 #endif
 }

@@ -148,7 +148,7 @@ XPU_FN void consume(SharedStorage& smem, const Gemm* gemm, Share share) {
   const uint32_t tile_column = xpu_local_id(0) % TILE_N, top = xpu_local_id(0) / TILE_N;
   const uint32_t column = share.first_column + tile_column;
   const uint32_t m = top < ROW_STEP && column < params.n ? params.m : 0;
-  if (B_FIRST_TYPE >= 0 && !top) prefetch_to_l2(column_address(gemm, B_FIRST, 0, column));
+  if (B_FIRST_TYPE >= 0 && !top) prefetch_l2(column_address(gemm, B_FIRST, 0, column));
   wait_for_operands();
 
   Rows rows[HELD];

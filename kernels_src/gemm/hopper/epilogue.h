@@ -90,7 +90,7 @@ XPU_FN void prefetch_others(const Gemm* gemm, Coord origin) {
     if (row < end_row(gemm) && tile_column < TILE_N &&
         origin.column + tile_column < gemm->params->n) {
       Bytes line = address(gemm, OTHER, origin.batch, row, origin.column + tile_column);
-      prefetch_to_l2(line);
+      prefetch_l2(line);
     }
   }
 }

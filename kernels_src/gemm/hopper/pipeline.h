@@ -85,8 +85,6 @@ XPU_FN void tma_load(uint32_t to, uint32_t barrier, const TensorMap& map, uint3 
   }
 }
 
-XPU_FN void prefetch_to_l2(Bytes line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
-
 XPU_FN void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map));
 }

@@ -140,7 +140,7 @@ XPU_FN void store_piece(const Gemm* gemm, Place place, uint32_t piece, Slot* slo
 XPU_FN void prefetch_strip(const Gemm* gemm, Place place, uint32_t strip) {
   const uint32_t lane = xpu_local_id(0) % 32;
   const Coord at = {0, place.row + lane / 2, place.column + strip * STRIP + lane % 2 * 16};
-  if (HAS_OTHER && strip < STRIPS) prefetch_to_l2((Bytes)float_at(gemm, OTHER, at));
+  if (HAS_OTHER && strip < STRIPS) prefetch_l2(float_at(gemm, OTHER, at));
 }
 
 /* What the end of a tile needs is asked for shortly before, or a and b would push it out of L2

@@ -7,6 +7,7 @@ from xpu.core.integers import cdiv
 from xpu.core.weight import STRIP
 from xpu.kernels.gemm.arguments import launch_kernel
 from xpu.kernels.gemm.problem import MIN_STREAMED_CODES, B, Gemm, N
+from xpu.kernels.gemm.tma import BOX_BYTES
 from xpu.runtime.dispatch import Family
 from xpu.runtime.program import Builder
 
@@ -14,7 +15,6 @@ _MAX_ROWS = 16
 _MAX_TILE_N = 256  # A thread has one column. A wider weight streams well in the other kernels.
 _BLOCK = 9 * 32  # threads: the consumers, and the producer
 _STAGE_K = 1024
-_LINE = 128  # bytes, the width of TMA's swizzle
 _HELD = 4  # stages whose part of the rows is in registers
 _MAX_STAGES = 14  # Each has a named barrier.
 _SMALL_BYTES = 256  # of shared memory, for the barriers and the rows' terms
@@ -39,7 +39,7 @@ def suits(builder: Builder, gemm: Gemm) -> bool:
         return False
     batches, m, n, k = gemm.shape
     is_weight = gemm.packed is not None or gemm.views[B].buffer is gemm.weight_buffer
-    has_whole_lines = gemm.packed is not None or k % _LINE == 0
+    has_whole_lines = gemm.packed is not None or k % BOX_BYTES == 0
     if not (is_weight and has_whole_lines and batches == 1):
         return False
     return n * k >= MIN_STREAMED_CODES and n <= _MAX_TILE_N * builder.info.units and m <= _MAX_ROWS
@@ -96,13 +96,14 @@ def launch(builder: Builder, gemm: Gemm) -> None:
 def _tensor_maps(gemm: Gemm) -> tuple[TensorMap, ...]:
     """Their axes are the bytes of a line, the lines, and the columns or the strips."""
     _, _, n, k = gemm.shape
+    line = BOX_BYTES
     if not gemm.packed:
-        strides = _LINE, gemm.views[B].strides[N]
-        return (TensorMap(B, (_LINE, k // _LINE, n), strides, (_LINE, 4, _BYTES.strip)),)
+        strides = line, gemm.views[B].strides[N]
+        return (TensorMap(B, (line, k // line, n), strides, (line, 4, _BYTES.strip)),)
 
     # Each map ends where its part of a strip does, so that TMA gives zeros past K.
     strips, strip_bytes = cdiv(n, STRIP), STRIP * gemm.packed.lines.strides[0]
-    word_lines, all_lines = STRIP * k // 2 // _LINE, strip_bytes // _LINE
-    words = TensorMap(B, (_LINE, word_lines, strips), (_LINE, strip_bytes), (_LINE, 128, 1))
-    grids = TensorMap(B, (_LINE, all_lines, strips), (_LINE, strip_bytes), (_LINE, 16, 1))
+    word_lines, all_lines = STRIP * k // 2 // line, strip_bytes // line
+    words = TensorMap(B, (line, word_lines, strips), (line, strip_bytes), (line, 128, 1))
+    grids = TensorMap(B, (line, all_lines, strips), (line, strip_bytes), (line, 16, 1))
     return words, grids

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xpu.backends.base import TensorMap
 from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
 from xpu.kernels.gemm import many_rows, stationary, tiled
@@ -14,12 +13,12 @@ from xpu.kernels.gemm.problem import MIN_STREAMED_CODES, OTHER, OUT, A, B, Gemm,
 from xpu.kernels.gemm.repack import reads_in_place as reads_in_place
 from xpu.kernels.gemm.repack import repacked as repacked
 from xpu.kernels.gemm.tiled import top_k_kernel as top_k_kernel
+from xpu.kernels.gemm.tma import BOX_BYTES, tensor_map
 from xpu.runtime.program import Builder
 
 RUNS: tuple[int, ...] = (32, 64, 128, 256)
 
 _WIDTHS = (16, 32, 48, 64, 96, 112, 128, 160, 192, 208, 224, 256)  # of tiles
-_STEP = 128  # bytes of K in one TMA box
 _WARPGROUP = 128  # threads
 
 # Shared memory
@@ -55,7 +54,7 @@ class Tile(NamedTuple):
 
     @property
     def step_bytes(self) -> int:
-        return (self.m + self.n) * _STEP
+        return (self.m + self.n) * BOX_BYTES
 
     def number_in(self, batches: int, m: int, n: int) -> int:
         return cdiv(m, self.m * self.cluster) * (self.cluster * batches * cdiv(n, self.n))
@@ -64,7 +63,7 @@ class Tile(NamedTuple):
         """A small tile takes several, or it would spend most of its time at the barriers."""
         if self.cluster == 1:
             for steps in (4, 2):
-                if steps * self.step_bytes <= 48 << 10 and 4 * steps * _STEP <= k:
+                if steps * self.step_bytes <= 48 << 10 and 4 * steps * BOX_BYTES <= k:
                     return steps
         return 1
 
@@ -100,9 +99,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "OTHER_ALIGNED": int(is_aligned and _has_aligned_other(gemm)),
     }
     if stationary.suits(builder, gemm):
-        a_map = _tensor_map(gemm, A, stationary.TILE_M)
-        b_map = _tensor_map(gemm, B, stationary.tile_n(gemm))
-        stationary.launch(builder, gemm, epilogue, (a_map, b_map))
+        stationary.launch(builder, gemm, epilogue)
         return
 
     # No tile tells these values of M apart, and rounding lets more calls share one plan.
@@ -122,7 +119,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
     streams_weight = b.buffer is gemm.weight_buffer and n * k >= MIN_STREAMED_CODES and m <= 64
     defers_stores = out.itemsize == 2 and tile.m == 128 and is_aligned and not gemm.fused
     # The ring must stop the first consumer before it signals again, in its next tile.
-    can_stagger = tile.consumers == 2 and stages > 1 and max(stages - 2, 1) * steps * _STEP < k
+    can_stagger = tile.consumers == 2 and stages > 1 and max(stages - 2, 1) * steps * BOX_BYTES < k
     defines = {
         "TILE_M": tile.m,
         "TILE_N": tile.n,
@@ -131,7 +128,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         "STAGES": stages,
         "SMEM_BYTES": smem_bytes,
         "STREAM_WEIGHT": int(streams_weight),
-        "WINDOW": max(round(_IN_FLIGHT_BYTES / (tile.n * steps * _STEP)), 1),
+        "WINDOW": max(round(_IN_FLIGHT_BYTES / (tile.n * steps * BOX_BYTES)), 1),
         "DEFER_STORES": int(defers_stores),
         "STAGGERED": int(gemm.filtered and can_stagger),
         **epilogue,
@@ -147,7 +144,7 @@ def launch(builder: Builder, gemm: Gemm) -> None:
         groups=apply(min, tile.number_in(batches, m, n), max_groups),
         block=_WARPGROUP * (tile.consumers + 1),
         smem_bytes=smem_bytes,
-        tensor_maps=(_tensor_map(gemm, A, tile.m), _tensor_map(gemm, B, tile.n // tile.cluster)),
+        tensor_maps=(tensor_map(gemm, A, tile.m), tensor_map(gemm, B, tile.n // tile.cluster)),
         dependent=True,
     )
 
@@ -161,12 +158,12 @@ def choose(
         # A step takes as long as the slowest of these.
         tensor_cores = tile.consumers * 2 * tile.n
         shared_memory = tile.consumers * (64 + tile.n) + tile.m + tile.n
-        l2 = (tile.m + tile.n / tile.cluster) * _STEP * min(tiles, num_sms) / _L2_RATE
+        l2 = (tile.m + tile.n / tile.cluster) * BOX_BYTES * min(tiles, num_sms) / _L2_RATE
         loads = tile.step_bytes / _LOAD_RATE
         step = max(tensor_cores, shared_memory, l2, loads, _MIN_STEP_CLOCKS)
 
         stores = tile.m * tile.n * itemsize / run / _STORE_RATE
-        per_tile = cdiv(k, _STEP) * step + stores + _TILE_CLOCKS
+        per_tile = cdiv(k, BOX_BYTES) * step + stores + _TILE_CLOCKS
         waves = cdiv(tiles, num_sms)
         return waves * per_tile + (_CLUSTER_CLOCKS if tile.cluster > 1 else 0)
 
@@ -195,18 +192,3 @@ def _has_aligned_other(gemm: Gemm) -> bool:
     if len(views) <= OTHER or views[OTHER].dtype != views[OUT].dtype:
         return False
     return gemm.has_aligned_rows(OTHER)
-
-
-def _tensor_map(gemm: Gemm, operand: int, box_lines: int) -> TensorMap:
-    """The axes go by their strides. `tma_coords` in the kernel orders its coordinates alike."""
-    view = gemm.lines(operand)
-    batches, lines, k = view.shape
-    batch_stride = view.strides[0]
-    line_stride = view.strides[1] if lines > 1 else k
-    if 0 < batch_stride < line_stride:
-        strides = batch_stride, line_stride
-        return TensorMap(operand, (k, batches, lines), strides, (_STEP, 1, box_lines))
-    if not batch_stride:  # All batches share these lines.
-        batches, batch_stride = 1, lines * line_stride
-    strides = line_stride, batch_stride
-    return TensorMap(operand, (k, lines, batches), strides, (_STEP, box_lines, 1))

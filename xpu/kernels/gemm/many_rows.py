@@ -2,17 +2,16 @@
 
 import functools
 
-from xpu.backends.base import TensorMap
 from xpu.core.integers import cdiv, round_up
 from xpu.core.symbols import apply, decide
 from xpu.kernels.gemm.arguments import launch_kernel
 from xpu.kernels.gemm.problem import A_FIRST, B_FIRST, OTHER, OUT, A, B, Epilogue, Gemm, M
+from xpu.kernels.gemm.tma import BOX_BYTES, tensor_map
 from xpu.runtime.program import Builder
 
 _TILE_M = 128
 _WIDTHS = (256, 224, 192, 160, 128, 96, 64)  # of tiles, in rows of the weight
 _CLUSTER = 2
-_STEP = 128  # bytes of K in a stage
 _MIN_K = 2048  # A shorter tile has too few stages in which to store the one before it.
 _STRIP = 32  # columns
 _MAX_ROW_BYTES = 1 << 32
@@ -62,7 +61,7 @@ def launch(builder: Builder, gemm: Gemm, gate: str | None = None) -> None:
     width = decide(_choose_width, cdiv(m, _TILE_M), factors * n, k, max_groups)
     columns = width // factors
 
-    stage_bytes = (_TILE_M + width) * _STEP
+    stage_bytes = (_TILE_M + width) * BOX_BYTES
     stages = (_SMEM_BYTES - _MIN_SLOTS * _SLOT_BYTES) // stage_bytes
     max_slots = (_SMEM_BYTES - stages * stage_bytes) // _SLOT_BYTES
     slots = factors * min(max_slots // factors, cdiv(columns, _STRIP))
@@ -85,7 +84,7 @@ def launch(builder: Builder, gemm: Gemm, gate: str | None = None) -> None:
         groups=apply(min, tiles, max_groups),
         block=3 * 128,
         smem_bytes=smem_bytes,
-        tensor_maps=(_lines_map(gemm, A, m, _TILE_M), _lines_map(gemm, B, factors * n, width // 2)),
+        tensor_maps=(tensor_map(gemm, A, _TILE_M), tensor_map(gemm, B, width // 2, factors * n)),
         dependent=True,
     )
 
@@ -96,12 +95,6 @@ def _choose_width(m_tiles: int, weight_rows: int, k: int, max_groups: int) -> in
         # Shared memory sets the pace of a stage. Only in the widest tile do the tensor cores too.
         stage = 2 * (64 + width) + _TILE_M + width
         waves = cdiv(m_tiles * cdiv(weight_rows, width), max_groups)
-        return waves * (cdiv(k, _STEP) * stage + _TILE_CLOCKS) + _STORE_CLOCKS * width
+        return waves * (cdiv(k, BOX_BYTES) * stage + _TILE_CLOCKS) + _STORE_CLOCKS * width
 
     return min(_WIDTHS, key=clocks)
-
-
-def _lines_map(gemm: Gemm, operand: int, lines: int, box_lines: int) -> TensorMap:
-    view = gemm.lines(operand)
-    strides = view.strides[1], lines * view.strides[1]
-    return TensorMap(operand, (view.shape[2], lines, 1), strides, (_STEP, box_lines, 1))
