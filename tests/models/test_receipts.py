@@ -118,6 +118,16 @@ def test_a_receipt_states_every_option_and_no_path(model):
     }
 
 
+def test_a_receipt_ignores_what_the_caller_changes_before_reading_it(model):
+    options = {"max_tokens": 3, "stop": ["xyz"], "logit_bias": {5: 1.0}}
+    first, second = model.generate([PROMPT] * 2, **options)
+    expected = first.receipt
+    for changing in second.token_ids, second.logprobs, second.prompt_token_ids:
+        changing.clear()
+    options["stop"].clear(), options["logit_bias"].clear()
+    assert second.receipt == expected
+
+
 def test_no_option_of_generating_is_missing_from_a_receipt():
     assert {*ReceiptOptions.__annotations__} >= {*Options.__annotations__, "seed"}
 

@@ -1,8 +1,8 @@
 """The options of one request, as users give them and once they are checked."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypedDict
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
 
 from xpu.engine.sampler import SamplingParams
 from xpu.text.arguments import stop_strings
@@ -36,15 +36,14 @@ class Options(SamplingOptions, total=False):
     choices: Sequence[str] | None
 
 
-@dataclass(frozen=True)
-class RequestOptions:
+class RequestOptions(NamedTuple):
     params: SamplingParams
     stop: list[str]
     grammar_spec: GrammarSpec | None
     grammar: Grammar | None
 
     def with_seed(self, seed: int) -> "RequestOptions":
-        return replace(self, params=replace(self.params, seed=seed))
+        return self._replace(params=replace(self.params, seed=seed))
 
 
 def check_options(

@@ -10,7 +10,6 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from xpu.loading.lazy_fingerprint import LazyFingerprint
 from xpu.models.identity import Identity
 from xpu.models.options import RequestOptions
 from xpu.text.grammar import llguidance_version
@@ -59,47 +58,38 @@ class Receipt(TypedDict):
 
 
 class PendingReceipt(NamedTuple):
-    """A receipt but for its fingerprint, which may take seconds to compute."""
+    """What a receipt is made from. Few are read, and the fingerprint may take seconds."""
 
-    receipt: Receipt
-    fingerprint: LazyFingerprint
+    model: Identity
+    options: RequestOptions
+    all_token_ids: Sequence[int]  # of the prompt, and then of the output
+    logprobs: Sequence[float]
+    text: str
+    finish_reason: str
+    max_length: int  # the most tokens that the prompt and the output could have together
 
     def finish(self) -> Receipt:
-        return {**self.receipt, "fingerprint": self.fingerprint.value()}
-
-
-def make_receipt(
-    model: Identity,
-    options: RequestOptions,
-    *,
-    prompt_token_ids: list[int],
-    token_ids: list[int],
-    logprobs: Sequence[float],
-    text: str,
-    finish_reason: str,
-    max_length: int,
-) -> PendingReceipt:
-    """`max_length` is the most tokens that the prompt and the output could have together."""
-    context_length = None
-    is_full = len(prompt_token_ids) + len(token_ids) == max_length
-    if is_full and len(token_ids) < options.params.max_tokens:
-        context_length = max_length
-    receipt: Receipt = {
-        "version": VERSION,
-        "model": model.name,
-        "revision": model.revision,
-        "bits": model.bits,
-        "fingerprint": "",
-        "prompt_token_ids": list(prompt_token_ids),
-        "options": _stated(options),
-        "context_length": context_length,
-        "llguidance": llguidance_version() if options.grammar_spec else None,
-        "token_ids": list(token_ids),
-        "text": text,
-        "finish_reason": finish_reason,
-        "logprobs_sha256": logprobs_sha256(logprobs),
-    }
-    return PendingReceipt(receipt, model.fingerprint)
+        model, options = self.model, self.options
+        prompt_length = len(self.all_token_ids) - len(self.logprobs)
+        context_length = None
+        is_full = len(self.all_token_ids) == self.max_length
+        if is_full and len(self.logprobs) < options.params.max_tokens:
+            context_length = self.max_length
+        return {
+            "version": VERSION,
+            "model": model.name,
+            "revision": model.revision,
+            "bits": model.bits,
+            "fingerprint": model.fingerprint.value(),
+            "prompt_token_ids": list(self.all_token_ids[:prompt_length]),
+            "options": _stated(options),
+            "context_length": context_length,
+            "llguidance": llguidance_version() if options.grammar_spec else None,
+            "token_ids": list(self.all_token_ids[prompt_length:]),
+            "text": self.text,
+            "finish_reason": self.finish_reason,
+            "logprobs_sha256": logprobs_sha256(self.logprobs),
+        }
 
 
 def _stated(options: RequestOptions) -> ReceiptOptions:

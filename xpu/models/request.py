@@ -14,7 +14,7 @@ from xpu.engine.engine import Engine
 from xpu.engine.sequence import Sequence
 from xpu.models.identity import Identity
 from xpu.models.options import RequestOptions
-from xpu.models.receipt import PendingReceipt, Receipt, make_receipt
+from xpu.models.receipt import PendingReceipt, Receipt
 from xpu.text.detokenizer import Detokenizer
 
 
@@ -117,15 +117,14 @@ class Request:
             identity = sequence.model_tag  # of the weights that it ran on
             assert isinstance(identity, Identity)
             identity.fingerprint.start()  # Until it is hashed, it keeps the weights in memory.
-            completion._pending_receipt = make_receipt(
+            completion._pending_receipt = PendingReceipt(
                 identity,
-                self._options,
-                prompt_token_ids=completion.prompt_token_ids,
-                token_ids=token_ids,
-                logprobs=completion.logprobs,
-                text=text,
-                finish_reason=finish_reason,
-                max_length=sequence.max_length,
+                self._options._replace(grammar=None),  # That would keep the tokenizer in memory.
+                sequence.token_ids,
+                sequence.logprobs,
+                text,
+                finish_reason,
+                sequence.max_length,
             )
         return completion
 

@@ -131,9 +131,10 @@ class Vocabulary:
         if self.hidden_text[token_id] is not None:
             return b""
         token = self.spelling(token_id)
-        if all(character in _BYTE_LEVEL_ALPHABET for character in token):
-            return bytes(_BYTE_LEVEL_ALPHABET[character] for character in token)
-        return token.encode()  # An added token may be plain text.
+        try:
+            return bytes(map(_BYTE_LEVEL_ALPHABET.__getitem__, token))
+        except KeyError:  # An added token may be plain text.
+            return token.encode()
 
     def _fallback_byte(self, token_id: int) -> bytes:
         match = _BYTE_TOKEN.fullmatch(self.spelling(token_id))

@@ -30,7 +30,7 @@ def _fields(value: object) -> Mapping[object, object] | None:
 
 
 def is_message(value: object) -> bool:
-    return _fields(value) is not None
+    return type(value) is not int and _fields(value) is not None  # Token ids are answered quickly.
 
 
 def plain_data(name: str, value: object, depth: int = 0) -> object:

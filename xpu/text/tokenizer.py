@@ -1,5 +1,6 @@
 """A decoder's tokenizer: prompts to token ids, and token ids to text."""
 
+import array
 import json
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -139,8 +140,8 @@ class Tokenizer:
         if max_tokens is not None:
             self._check_length(name, len(token_ids), max_tokens)
 
-        values = _integer_array(token_ids)
-        if values is not None and ((values >= 0) & (values < self.vocab_size)).all():
+        values = _unsigned_array(token_ids)
+        if values is not None and values.max() < self.vocab_size:
             return values.astype(np.int32)
 
         # This slower way finds the first bad id, and serves a list of NumPy's scalars.
@@ -213,15 +214,16 @@ class Tokenizer:
         return self._grammars.compile(spec)
 
 
-def _integer_array(
-    token_ids: Sequence[object] | NDArray[np.generic],
-) -> NDArray[np.integer] | None:
-    """The ids as an array, without a loop in Python, or None if they are not plain integers."""
+def _unsigned_array(
+    token_ids: Sequence[int] | NDArray[np.generic],
+) -> NDArray[np.unsignedinteger] | None:
+    """The ids without a loop in Python. It is None unless there are some, all plain integers."""
     if isinstance(token_ids, np.ndarray):
-        return np.asarray(token_ids, token_ids.dtype.str) if token_ids.dtype.kind in "iu" else None
+        has_integers = token_ids.size and token_ids.dtype.kind in "iu"
+        return np.asarray(token_ids, np.uint64) if has_integers else None  # -1 becomes too large.
     if set(map(type, token_ids)) != {int}:
         return None
     try:
-        return np.fromiter(token_ids, np.int64, len(token_ids))
+        return np.frombuffer(array.array("I", token_ids), np.uint32)
     except OverflowError:
         return None
