@@ -1,6 +1,7 @@
 """Requests through Generator: submitting, resuming, cancelling, and the cache."""
 
 import asyncio
+import functools
 import gc
 import io
 import os
@@ -363,3 +364,21 @@ def test_a_burst_that_finds_the_engine_idle_shares_its_first_step(model, monkeyp
     for request in requests:
         request.result()
     assert num_prefills == [3]
+
+
+def test_no_burst_is_awaited_while_one_thread_makes_call_after_call(model, monkeypatch):
+    model.generate([ids(3)], max_tokens=1)
+    waits = []
+    monkeypatch.setattr("xpu.engine.engine._Worker._rest_of_burst", lambda _: waits.append(1) or [])
+
+    def num_waits(call):
+        ask_engine(model, lambda core: None)  # It is then idle.
+        waits.clear()
+        call()
+        return len(waits)
+
+    generate = functools.partial(model.generate, [ids(3)], max_tokens=1)
+    assert num_waits(generate) == 0
+    assert num_waits(lambda: model.submit(ids(3), max_tokens=1).result()) == 1
+    with ThreadPoolExecutor(1) as pool:
+        assert num_waits(lambda: pool.submit(generate).result()) == 1

@@ -103,6 +103,15 @@ def test_requests_that_arrive_together_read_their_common_prefix_once():
     assert num_prefilled(steps) == 1100 + 63 * 40
 
 
+def test_a_last_token_after_cached_pages_decodes_unless_the_step_has_a_prefill():
+    scheduler = scheduler_with()
+    add(scheduler, 1, 129, 1), run(scheduler)
+    again = add(scheduler, 1, 129, 1)
+    assert take_step(scheduler)[:2] == ([again], [])
+    add(scheduler, 1, 129, 1), add(scheduler, 1, 130, 1)
+    assert [chunk.end - chunk.start for chunk in take_step(scheduler).prefills] == [1, 2]
+
+
 def test_the_least_recently_used_prefix_is_evicted_from_its_end():
     scheduler = scheduler_with(8)
     for first_token in 1, 2, 1, 3:

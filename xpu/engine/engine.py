@@ -144,14 +144,17 @@ class Engine:
                 "max_tokens, or raise cache_bytes"
             )
 
-    def submit(self, sequences: list[Sequence]) -> None:
-        """They arrive together."""
+    def submit(self, sequences: list[Sequence], *, caller_waits: bool = False) -> None:
+        """They arrive together. A caller that waits submits no more until they have ended."""
 
         def add(core: EngineCore) -> None:
             for sequence in sequences:
                 core.add(sequence)
 
-        self._worker().inbox.put(add)
+        worker, caller = self._worker(), threading.get_ident()
+        worker.expects_burst = not (caller_waits and caller == worker.last_caller)
+        worker.last_caller = caller
+        worker.inbox.put(add)
 
     def cancel(self, sequence: Sequence) -> None:
         """It takes effect before the next step. A finalizer may call it."""
@@ -218,6 +221,9 @@ class _Worker(threading.Thread):
         super().__init__(name="xpu-engine", daemon=True)
         self.inbox: SimpleQueue[_Message] = SimpleQueue()
         self.is_stopping = False
+        # No burst is expected from a thread that makes one call after another, all by itself.
+        self.expects_burst = True
+        self.last_caller: int | None = None
         self.core = core
 
     def run(self) -> None:
@@ -255,13 +261,17 @@ class _Worker(threading.Thread):
         if not self.core.has_work:
             while not self.core.has_work:
                 yield self.inbox.get()
-            deadline = time.monotonic() + _MAX_BURST_SECONDS
-            with contextlib.suppress(Empty):
-                yield self.inbox.get(timeout=_FIRST_GAP_SECONDS)
-                while time.monotonic() < deadline:
-                    yield self.inbox.get(timeout=_BURST_GAP_SECONDS)
+            if self.expects_burst:
+                yield from self._rest_of_burst()
         while not self.inbox.empty():
             yield self.inbox.get()
+
+    def _rest_of_burst(self) -> Iterator[_Message]:
+        deadline = time.monotonic() + _MAX_BURST_SECONDS
+        with contextlib.suppress(Empty):
+            yield self.inbox.get(timeout=_FIRST_GAP_SECONDS)
+            while time.monotonic() < deadline:
+                yield self.inbox.get(timeout=_BURST_GAP_SECONDS)
 
 
 def new_core(

@@ -44,6 +44,11 @@ class Chunk(NamedTuple):
         """Whether a new token follows. Ask before the step is launched."""
         return self.end - len(self.draft) == self.sequence.num_tokens < self.sequence.max_length
 
+    @property
+    def is_one_decode(self) -> bool:
+        """Whether it is only the last token of a prompt, of which nothing more is wanted."""
+        return self.end - self.start == 1 and self.samples and not self.sequence.wanted_logits
+
 
 class Step(NamedTuple):
     decodes: list[Sequence]
@@ -116,6 +121,8 @@ class Scheduler:
             budget = self._add_chunk(step, sequence, budget)
         if self.waiting and budget:
             self._admit(step, budget)
+        if step.prefills and all(chunk.is_one_decode for chunk in step.prefills):
+            return Step(step.sequences(), [])  # A step without prefills has faster kernels.
         return step
 
     def with_drafts(self, step: Step, drafts: dict[Sequence, Draft]) -> Step:

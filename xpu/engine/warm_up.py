@@ -62,7 +62,7 @@ def _batches(engine: Engine, max_length: int) -> Iterator[list[Sequence]]:
     for length in lengths:
         yield [sequence(length, SamplingParams(max_tokens=2))]
     for count in counts:  # They start in several steps, and have to overlap.
-        yield [sequence(1, SamplingParams(max_tokens=6)) for _ in range(count)]
+        yield [sequence(2, SamplingParams(max_tokens=6)) for _ in range(count)]
     for length in 2, 17, 33, 65, 129, 193, 257:
         scored = sequence(length, SamplingParams(max_tokens=2, top_logprobs=1))
         scored.cache_salt += b" scored"

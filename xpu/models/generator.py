@@ -330,7 +330,7 @@ class Generator(Model[_Parts]):
         sequence.wanted_logits = positions
         sequence.logits_reader = reader
         try:
-            engine.submit([sequence])
+            engine.submit([sequence], caller_waits=True)
             sequence.wait()
         finally:
             engine.cancel(sequence)
@@ -384,7 +384,7 @@ class Generator(Model[_Parts]):
         """They arrive together. If one fails, or on Ctrl-C, the rest are cancelled."""
         outcomes = []
         try:
-            self._parts.engine.submit([sequence for _, sequence in prepared])
+            self._parts.engine.submit([sequence for _, sequence in prepared], caller_waits=True)
             with progress(len(prepared), None, title) as advance:
                 for request, _ in prepared:
                     outcomes.append(outcome_of(request))
