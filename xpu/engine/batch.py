@@ -5,6 +5,8 @@ Everything that a step reads or writes besides the weights and the cache is in o
     results    what the last step sampled. The next step may take its input tokens from there.
     sections   arrays whose sizes follow from the step's shape (see `Sections`)
     the rest   block tables and the sampler's extras, which the sections point into
+
+Only `token_sources` counts from the array's start. All other indices count from the sections.
 """
 
 import functools
@@ -21,7 +23,9 @@ from xpu.engine.sampler import (
     MAX_TOP_LOGPROBS,
     SAMPLING_ROW,
     SAMPLING_ROW_WORDS,
+    bias_words,
     hash_terms,
+    sampling_row,
 )
 from xpu.engine.scheduler import Step
 from xpu.engine.sequence import NO_SLOT, Sequence
@@ -157,7 +161,7 @@ class Packer:
         self._sections = sections_of(shape, num_windows)
         self._words = np.zeros(self._sections.num_words, np.int32)
         self._rest: list[bytes] = []
-        self._end = offset + len(self._words)
+        self._end = len(self._words)
 
     def finish(self) -> NDArray[np.int32]:
         return np.frombuffer(b"".join([self._words.tobytes(), *self._rest]), np.int32)
@@ -215,6 +219,11 @@ class Packer:
         ]
         if not sequences:
             return
+        for sequence in sequences:
+            if not sequence.sampling_row:
+                row = sampling_row(sequence.params, sequence.prompt_length)
+                sequence.sampling_row = row.tobytes()
+                sequence.bias_words = bias_words(sequence.params).tobytes()
         _hash_all_but_last([sequence for sequence in sequences if sequence.params.temperature])
         packed = b"".join(sequence.sampling_row for sequence in sequences)
         params = np.frombuffer(packed, SAMPLING_ROW).copy()

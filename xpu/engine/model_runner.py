@@ -102,8 +102,7 @@ class ModelRunner:
         all_hidden = self._run(shape, returns_hidden)
         self._last_result_width = shape.result_width
         self.num_tokens += shape.num_tokens
-        results = self._memory[: shape.num_rows * shape.result_width]
-        wait = to_host_later(results.reshape(shape.num_rows, shape.result_width))
+        wait = to_host_later(_results_in(self._memory, shape))
         return Launched(rows, wait, None if all_hidden is None else all_hidden[shape.num_decodes :])
 
     def warm_up(self, shape: StepShape) -> None:
@@ -149,6 +148,10 @@ class ModelRunner:
         upload_in_order(words, self._memory, start)
 
 
+def _results_in(memory: Array, shape: StepShape) -> Array:
+    return memory[: shape.num_rows * shape.result_width].reshape(shape.num_rows, shape.result_width)
+
+
 def _forward(
     model: Decoder,
     windows: tuple[int | None, ...],
@@ -168,7 +171,7 @@ def _forward(
     tokens = Batch(
         positions=inputs[sections.positions],
         cu_seqlens=inputs[sections.cu_seqlens],
-        block_tables=memory,
+        block_tables=inputs,
         table_starts=tuple(inputs[section] for section in sections.table_starts),
         windows=windows,
         state_sources=inputs[sections.state_sources],
@@ -191,6 +194,6 @@ def _forward(
             last_states, last_ids = take(hidden_states, rows), take(input_ids, rows)
     params = inputs[sections.sampling_rows].reshape(shape.num_rows, SAMPLING_ROW_WORDS)
     logits = model.compute_logits(last_states)
-    results = sample(logits, params, last_ids, memory, top_logprobs=shape.top_logprobs)
-    copy(results.reshape(-1), out=memory[: shape.num_rows * shape.result_width])
+    results = _results_in(memory, shape)
+    sample(logits, params, last_ids, inputs, top_logprobs=shape.top_logprobs, out=results)
     return hidden_states if returns_hidden else None

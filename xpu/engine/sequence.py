@@ -12,7 +12,7 @@ from typing import Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xpu.engine.sampler import SamplingParams, bias_words, sampling_row
+from xpu.engine.sampler import SamplingParams
 from xpu.engine.scores import Scores
 from xpu.interop.array import Array
 
@@ -93,8 +93,8 @@ class Sequence:
 
         # What the sampler needs of it.
         self.pending_row: int | None = None  # of a token that so far only the device knows
-        self.sampling_row = sampling_row(params, len(prompt)).tobytes()
-        self.bias_words = bias_words(params).tobytes()
+        self.sampling_row = b""  # The first step that needs these two packs them.
+        self.bias_words = b""
         self.mask: bytes | None = None  # of the constraint, for the next token, once it is known
         self.num_hashed = 0
         self.token_hash = 0  # of the first `num_hashed` tokens

@@ -1,6 +1,6 @@
 """sample: the next token of each sequence. This op is private."""
 
-from xpu.core.types import ArrayLike, ArrayT, Operand
+from xpu.core.types import ArrayLike, ArrayT, Operand, Out
 from xpu.kernels.sampling import Sample
 from xpu.ops.define import DeviceLike, as_array, emit, op, result
 from xpu.reference import sampling as reference
@@ -15,6 +15,7 @@ def sample(
     extras: ArrayLike,
     *,
     top_logprobs: int,
+    out: Out[ArrayT] = None,
     device: DeviceLike = None,
 ) -> ArrayT:
     """Picks a token from each row of float32 `logits`, as docs/sampling.md states.
@@ -28,6 +29,6 @@ def sample(
     the id -1 and a NaN. So has the token if the row's largest logit is not finite.
     """
     checked = check_sample(logits, params, last_tokens, extras, top_logprobs)
-    results = result((checked.logits.shape[0], 2 + 2 * checked.top_logprobs), "int32")
+    results = result((checked.logits.shape[0], 2 + 2 * checked.top_logprobs), "int32", out=out)
     emit(Sample(results, *checked))
     return as_array(results)
