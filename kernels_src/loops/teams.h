@@ -83,15 +83,17 @@ XPU_FN uint32_t team_merge(int op, XPU_SHARED_PTR uint32_t* scratch, uint32_t va
   /* Two rounds, each over about the square root of the team, take two barriers at any size. */
   enum { RUN = TEAM > 16 ? 16 : TEAM, RUNS = TEAM / RUN };
   uint32_t run[RUN], runs[RUNS];
-  scratch[tid] = value;
+  /* PoCL would repeat a plain load where its value is used, after a later merge has written. */
+  volatile XPU_SHARED_PTR uint32_t* slots = scratch;
+  slots[tid] = value;
   xpu_barrier();
   if (tid % RUN == 0) {
-    UNROLLED for (int i = 0; i < RUN; i++) run[i] = scratch[tid + i];
+    UNROLLED for (int i = 0; i < RUN; i++) run[i] = slots[tid + i];
     MERGE_IN_PAIRS(op, run, RUN);
-    scratch[tid] = run[0];
+    slots[tid] = run[0];
   }
   xpu_barrier();
-  UNROLLED for (int i = 0; i < RUNS; i++) runs[i] = scratch[tid - team_member() + i * RUN];
+  UNROLLED for (int i = 0; i < RUNS; i++) runs[i] = slots[tid - team_member() + i * RUN];
   MERGE_IN_PAIRS(op, runs, RUNS);
   value = runs[0];
 #endif
