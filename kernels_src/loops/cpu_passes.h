@@ -144,6 +144,14 @@ XPU_FN float tile_max(Row* row, const float* v) {
   return maxima[0][0];
 }
 
+XPU_FN uint32_t tile_find(Row* row, const float* v, float value) {
+  uint32_t first = NO_COLUMN;
+  const uint32_t start = row->tile * SPAN, count = count_of(RESULT, row);
+  VECTORISED for (uint32_t j = 0; j < count; j++)
+    first = min_u32(first, v[j] == value ? start + j : NO_COLUMN);
+  return first;
+}
+
 XPU_FN uint32_t tile_max_abs(int k, Row* row, const float* v) {
   uint32_t max_abs = 0;
   EACH(j) max_abs = max_u32(max_abs, xpu_impl_bits(v[j]) & 0x7FFFFFFFu);

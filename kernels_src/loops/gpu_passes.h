@@ -144,6 +144,14 @@ XPU_FN int leads_team(const Row* row) {
   return row->length && team_member() == 0 && cluster_rank() == 0;
 }
 
+/* Merges a word from each thread that shares the row. In a sum, a band has one word already. */
+XPU_FN uint32_t row_merge(int op, Row* row, uint32_t word) {
+  if (op != ADD_FLOATS && !merges_at_once(op)) word = lanes_merge(op, word, 1, BAND);
+  const uint32_t merge_index = row->merges++;
+  const uint32_t of_team = team_merge(op, row->scratch + merge_index % 2 * TEAM_WORDS, word);
+  return cluster_merge(op, merge_index, of_team);
+}
+
 /* Merges the terms that are inside the row of operand k, over all threads that share the row. */
 XPU_FN uint32_t tile_merge(int op, Row* row, int k, const uint32_t* terms) {
   uint32_t runs[CHUNKS];
@@ -161,10 +169,7 @@ XPU_FN uint32_t tile_merge(int op, Row* row, int k, const uint32_t* terms) {
     runs[0] &= 0x7FFFFFFFu;
     op = MAX_WORD;
   }
-  if (op != ADD_FLOATS && !merges_at_once(op)) runs[0] = lanes_merge(op, runs[0], 1, BAND);
-  const uint32_t merge_index = row->merges++;
-  const uint32_t of_team = team_merge(op, row->scratch + merge_index % 2 * TEAM_WORDS, runs[0]);
-  return cluster_merge(op, merge_index, of_team);
+  return row_merge(op, row, runs[0]);
 }
 
 XPU_FN float tile_sum(Row* row, const float* v, int squares, float mean) {
@@ -177,6 +182,15 @@ XPU_FN float tile_max(Row* row, const float* v) {
   uint32_t terms[SPAN];
   EACH(j) terms[j] = xpu_impl_bits(v[j]);
   return xpu_impl_float(tile_merge(MAX_FLOAT, row, RESULT, terms));
+}
+
+XPU_FN uint32_t tile_find(Row* row, const float* v, float value) {
+  uint32_t offset = NO_COLUMN;
+  EACH(j) offset = v[j] == value ? min_u32(offset, column_offset(j)) : offset;
+  /* The zeros past the end of the row may match too, but only after all of this thread's others. */
+  const uint32_t column = first_column(row) + offset;
+  const int is_found = offset != NO_COLUMN && column < row->length;
+  return ~row_merge(MAX_WORD, row, is_found ? ~column : 0);
 }
 
 XPU_FN uint32_t tile_max_abs(int k, Row* row, const float* v) {

@@ -21,12 +21,14 @@
  *   leads_team(row)            is true in one thread for each row.
  *   tile_sum(row, v, squares, mean)    sums v, or with `squares`, the squares of v - mean.
  *   tile_max(row, v) and tile_max_abs(k, row, v) give the largest element and magnitude.
+ *   tile_find(row, v, value)   gives the row's first column in v that has the value, or NO_COLUMN.
  *
  * All rows have one length, except that the operand PADDED is filled up to whole blocks of 64.
  */
 #include "loops/loop.h"
 
 #define HELD (LEVELS == 0)
+#define NO_COLUMN 0xFFFFFFFFu
 #ifndef PADDED
 #define PADDED -1
 #endif

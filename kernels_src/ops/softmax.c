@@ -1,6 +1,7 @@
 /* y = softmax(x) along each row, or with LOGARITHM, log_softmax(x).
  *
  * With NORMALIZER_ONLY, y has one pair of floats for each row: the two that log_softmax subtracts.
+ * argmax then gets the first column that has the maximum, or NO_COLUMN for a row of -inf.
  */
 #include "loops/passes.h"
 #include "xpu/math.h"
@@ -15,8 +16,14 @@ XPU_FN void process(Row* row, float* v) {
   }
 
   Sum sum = {{0.0f}};
+#if NORMALIZER_ONLY
+  uint32_t argmax = NO_COLUMN;
+#endif
   EACH_TILE(row) {
     const float* x = tile_of(X, row, v);
+#if NORMALIZER_ONLY /* A GPU's threads merge in every tile, so that all meet the same barriers. */
+    if (!CPU || argmax == NO_COLUMN) argmax = min_u32(argmax, tile_find(row, x, row_max));
+#endif
 #if LOGARITHM
     ROW_ARRAY(exps);
 #else
@@ -33,6 +40,7 @@ XPU_FN void process(Row* row, float* v) {
     XPU_GLOBAL float* normalizer = (XPU_GLOBAL float*)row->cursor.address[Y];
     normalizer[0] = row_max;
     normalizer[1] = log_total;
+    *(XPU_GLOBAL uint32_t*)row->cursor.address[ARGMAX] = argmax;
   }
 #else
   const float reciprocal = xpu_impl_reciprocal(total);

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xpu
-from tests.support import checkpoints
+from tests.support import checkpoints, needs
 from tests.support.compare import assert_same
 from tests.support.layouts import seeds
 from tests.support.sampling import Text, arguments, awkward_batch
@@ -108,6 +108,19 @@ def test_a_row_of_zeros_is_greedy(device):
     results = check(device, logits, zeros, np.int32([-1, 99]), np.int32([7]), top_logprobs=1)
     assert results[:, 0].tolist() == logits.argmax(1).tolist()
     assert results[:, 2].tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("vocab_size", [37, 128256, *[17001, 262208] * needs.THOROUGH])
+def test_a_greedy_row_takes_the_first_of_its_largest_logits(driven, vocab_size):
+    """Those are zeros of both signs, like the padding past a row's end. The last row has none."""
+    rng = np.random.default_rng(vocab_size)
+    logits = np.full((20, vocab_size), -1, np.float32)
+    firsts = [0, vocab_size - 1, *rng.integers(vocab_size, size=17)]
+    for row, first in zip(logits, firsts, strict=False):
+        row[rng.integers(first, vocab_size, size=5)] = 0.0
+        row[first] = -0.0
+    results = check(driven, logits, *arguments([Text(SamplingParams())] * 20), top_logprobs=0)
+    assert results[:, 0].tolist() == [*firsts, 0]
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 1}, {"temperature": 1, "top_p": 0.5}])

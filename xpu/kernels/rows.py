@@ -50,13 +50,25 @@ class Softmax(NamedTuple):
         row_passes(builder, body, [self.y, self.x])
 
 
-def log_normalizers(builder: Builder, x: View) -> View:
-    """For each row of a matrix, the two float32s that log_softmax subtracts, as one element."""
-    normalizers = builder.temporary((x.shape[0], 1), "uint64")
-    defines = {"LOGARITHM": 1, "NORMALIZER_ONLY": 1}
-    body = Body("softmax.c", ("y", "x"), defines, dependent=True, rereads=True)
-    row_passes(builder, body, [normalizers.broadcast_to(x.shape), x])
-    return normalizers
+class Normalizers(NamedTuple):
+    """Each has one element for each row of a matrix."""
+
+    pairs: View  # of the two float32s that log_softmax subtracts
+    argmax: View  # the first column that has the row's maximum
+
+
+def log_normalizers(builder: Builder, x: View) -> Normalizers:
+    pairs, argmax = (builder.temporary((x.shape[0], 1), dtype) for dtype in ("uint64", "uint32"))
+    body = Body(
+        "softmax.c",
+        ("y", "x", "argmax"),
+        {"LOGARITHM": 1, "NORMALIZER_ONLY": 1},
+        written=("y", "argmax"),
+        dependent=True,
+        rereads=True,
+    )
+    row_passes(builder, body, [pairs.broadcast_to(x.shape), x, argmax.broadcast_to(x.shape)])
+    return Normalizers(pairs, argmax)
 
 
 class Normalize(NamedTuple):

@@ -85,17 +85,24 @@ def _launch(builder: Builder, sample: Sample) -> None:
         kernel = KernelSpec(file, defines, names, SampleShape, tiling.group, dependent=True)
         builder.launch(kernel, groups, operands, shape, written=written)
 
+    normalizers = log_normalizers(builder, sample.logits)
     shared = {
         "results": sample.results,
         "logits": sample.logits,
-        "normalizers": log_normalizers(builder, sample.logits),
+        "normalizers": normalizers.pairs,
         "params": sample.params,
     }
     workspace = {
         "adjusted_logits": builder.temporary((groups, workspace_length), "float32"),
         "occurrences": builder.temporary((groups, workspace_length), "uint32"),
     }
-    operands = {**shared, "last_tokens": sample.last_tokens, "extras": sample.extras, **workspace}
+    operands = {
+        **shared,
+        "best_ids": normalizers.argmax,
+        "last_tokens": sample.last_tokens,
+        "extras": sample.extras,
+        **workspace,
+    }
     launch("ops/sample/sample.c", groups, operands, ["results", *workspace])
     if sample.top_logprobs:
         launch("ops/sample/top_logprobs.c", rows, shared, ["results"])

@@ -1,8 +1,9 @@
 /* Picks a token from each row of logits, and gives its logprob.
  *
  * A group takes one row after another, so the workspace grows with the device and not with the
- * batch. An earlier kernel has found each row's maximum. So a greedy row is read once here, and so
- * is one with only a temperature or min_p. top_k and top_p each add about three passes.
+ * batch. An earlier kernel has found each row's maximum, and its id. So a plain greedy row is not
+ * read here, and one with only a temperature or min_p is read once. top_k and top_p each add about
+ * three passes.
  */
 #define TEAM GROUP
 #include "loops/teams.h"
@@ -100,6 +101,7 @@ KERNEL(const SampleShape shape) {
   XPU_GLOBAL uint32_t* results = (XPU_GLOBAL uint32_t*)POINTER(RESULTS);
   const XPU_GLOBAL float* all_logits = (XPU_GLOBAL float*)POINTER(LOGITS);
   const XPU_GLOBAL Normalizer* normalizers = (XPU_GLOBAL Normalizer*)POINTER(NORMALIZERS);
+  const XPU_GLOBAL uint32_t* best_ids = (XPU_GLOBAL uint32_t*)POINTER(BEST_IDS);
   const XPU_GLOBAL SamplingRow* all_params = (XPU_GLOBAL SamplingRow*)POINTER(PARAMS);
   const XPU_GLOBAL uint32_t* last_tokens = (XPU_GLOBAL uint32_t*)POINTER(LAST_TOKENS);
   const XPU_GLOBAL uint32_t* extra_words = (XPU_GLOBAL uint32_t*)POINTER(EXTRAS);
@@ -110,19 +112,21 @@ KERNEL(const SampleShape shape) {
   ROLLED for (uint32_t index = xpu_group_id(0); index < shape.rows; index += xpu_num_groups(0)) {
     const XPU_GLOBAL float* logits = all_logits + (uint64_t)index * shape.vocab_size;
     const Normalizer normalizer = normalizers[index];
+    const uint32_t best_id = best_ids[index];
     const Params params = all_params + index;
     const uint32_t last_token = last_tokens[index];
 
     uint32_t token = NO_TOKEN;
     if (has_logprobs(normalizer)) {
       Row row = {logits, shape.vocab_size, normalizer.max_logit, params->temperature};
-      if (params->num_biases || has_penalties(params) || params->mask_start) {
+      const int is_adjusted = params->num_biases || has_penalties(params) || params->mask_start;
+      if (is_adjusted) {
         const uint64_t start = (uint64_t)xpu_group_id(0) * shape.workspace_length;
         const Workspace workspace = {adjusted_logits + start, occurrences + start};
         const Extras extras = extras_of(params, extra_words, shape.extras_length, shape.vocab_size);
         adjust_logits(&row, params, extras, last_token, workspace, scratch);
       }
-      if (params->temperature == 0.0f) token = greedy_token(&row, scratch);
+      if (params->temperature == 0.0f) token = is_adjusted ? greedy_token(&row, scratch) : best_id;
       else token = random_token(&sums, &row, params, last_token);
     }
     group_barrier(); /* The next row uses the same scratch and workspace. */

@@ -263,7 +263,7 @@ def pass_rows(builder: Builder, body: Body, operands: Operands) -> None:
         max_floats=max_floats,
         rotates=body.padded is not None,
         sums=body.sums_rows,
-        has_one_input=len(operands) == 2,
+        has_one_input=len(operands) - len(body.written_positions) == 1,
     )
     team = teams.choose(builder, rows)
     tile = team.cluster * team.size * team.chunks * width
