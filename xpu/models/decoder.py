@@ -4,7 +4,7 @@ Activations are float32, with a row for each token. Weights have 8 or 4 bits, an
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,14 @@ class CachedLayer(Protocol):
     """A layer that keeps what it needs of earlier tokens in a cache."""
 
     def __call__(self, x: Array, batch: Batch, kv_cache: Array, /) -> Array: ...
+
+
+@runtime_checkable
+class TwoPartLayer(Protocol):
+    """A CachedLayer whose second part takes each token by itself."""
+
+    def attend(self, x: Array, batch: Batch, kv_cache: Array) -> Array: ...
+    def feed_forward(self, x: Array) -> Array: ...
 
 
 class Attention(NamedTuple):
@@ -94,7 +102,7 @@ class Model(NamedTuple):
     ) -> Array:
         """Only of these tokens. The others skip the last layer's MLP, which nothing would read."""
         *layers, last = self.layers
-        if not isinstance(last, DecoderLayer):
+        if not isinstance(last, TwoPartLayer):
             return take(self(input_ids, batch, kv_cache), rows)
         x = self._replace(layers=layers)(input_ids, batch, kv_cache[:-1])
         return last.feed_forward(take(last.attend(x, batch, kv_cache[-1]), rows))

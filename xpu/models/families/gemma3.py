@@ -158,8 +158,13 @@ class DecoderLayer(NamedTuple):
 
     @subprogram
     def __call__(self, x: Array, batch: Batch, kv_cache: Array) -> Array:
+        return self.feed_forward(self.attend(x, batch, kv_cache))
+
+    def attend(self, x: Array, batch: Batch, kv_cache: Array) -> Array:
         attn_output = self.self_attn(self.norms.input(x), batch, kv_cache)
-        x = add(x, self.norms.post_attention(attn_output))
+        return add(x, self.norms.post_attention(attn_output))
+
+    def feed_forward(self, x: Array) -> Array:
         mlp_output = self.mlp(self.norms.pre_feedforward(x))
         return add(x, self.norms.post_feedforward(mlp_output))
 
