@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from xpu.engine.acceptance import Acceptance
 from xpu.engine.draft_model import DraftDecoder
 from xpu.engine.engine import Engine
 from xpu.engine.layout import CacheLayout
+from xpu.engine.model_runner import ModelRunner
 from xpu.engine.prompt_lookup import PromptLookup
 from xpu.models import Generator
 
@@ -193,6 +195,33 @@ def test_a_useless_draft_model_seldom_runs_and_a_useful_one_comes_back(cpu, over
     draft.spoil = lambda logits: logits
     run(engine, decoders.sequence(ids(9), max_tokens=300, **HOT))
     assert engine.stats().accepted_tokens > 150
+
+
+@pytest.mark.usefixtures("untraced")
+def test_trials_of_a_useless_draft_model_pay_for_the_time_that_they_really_take(cpu, monkeypatch):
+    """Its prefills take far longer than the engine expects, as they do when they are planned."""
+    toy = Toy((FULL,), cpu)
+    draft = Watched(toy, lambda logits: np.roll(logits, 1, axis=1))
+    launch, seconds = ModelRunner.launch, {"model": 0, "draft": 0}
+
+    def timed_launch(runner, step):
+        if runner.model is draft:
+            runner.num_planned += bool(step.prefills)
+            seconds["draft"] += 1 if step.prefills else 0.1
+        else:
+            seconds["model"] += 1
+        return launch(runner, step)
+
+    monkeypatch.setattr(ModelRunner, "launch", timed_launch)
+    clock = SimpleNamespace(perf_counter=lambda: sum(seconds.values()))
+    for module in "core", "speculation":
+        monkeypatch.setattr(f"xpu.engine.{module}.time", clock)
+    engine = engine_with(toy, draft, replace(CONFIG, measures_steps=True))
+    for seed in range(8):
+        run(engine, decoders.sequence(ids(9), max_tokens=128, **HOT, top_k=9, seed=seed))
+        if seed == 1:  # By now it has learnt that the draft model does not pay.
+            seconds.update(model=0, draft=0)
+    assert 0 < seconds["draft"] < 0.015 * seconds["model"]
 
 
 def test_texts_learn_from_each_others_guesses_until_they_have_their_own():

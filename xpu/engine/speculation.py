@@ -29,6 +29,7 @@ _HORIZON = 256  # A text is taken to go on for so many tokens, or for as many as
 # A draft model that does not pay still guesses now and then, to see if that has changed. Each step
 # that waits for such a trial saves up a little time for it, in units of a step.
 _ALLOWANCE_PER_STEP = 0.01
+_MAX_DEBT = 2  # A trial that had to compile a kernel should not be the last for a long time.
 
 _SECONDS_FOR_MASKS = 0.01
 _TOKENS_AFTER_SLOW_MASK = 64  # that get no drafts
@@ -93,9 +94,10 @@ class Drafter:
         plan = self._plan(sequences)
         if plan is None:
             return {}
-        self._allowance -= plan.trial_cost
         if plan.shadows:
             self._guess(plan)
+        if plan.trial_cost:
+            self._pay_for_trial(plan)
         drafts = plan.drafts
         lengths = plan.lengths.choose(_chances_of(drafts), plan.speed)
         for sequence, draft in drafts.items():
@@ -229,6 +231,11 @@ class Drafter:
             return plan
         return plan._replace(shadows=[shadow], trial_cost=cost)
 
+    def _pay_for_trial(self, plan: _Plan) -> None:
+        """It often takes longer than expected, as when it has a new shape to plan."""
+        measured = self.costs.in_units(plan.lengths.load, self._model_seconds)
+        self._allowance = max(self._allowance - max(plan.trial_cost, measured), -_MAX_DEBT)
+
     def _extended(self, chances: Chances, shadows: list[Shadow], count: int) -> Chances:
         """As they are expected to be after so many more guesses."""
         extended = dict(chances)
@@ -298,7 +305,7 @@ class Drafter:
         if num_tokens and runner.num_planned == num_planned:
             if num_tokens >= _NEAR_TOKENS:
                 self.costs.record("read", load, seconds / num_tokens)
-            else:
+            elif num_tokens <= 2 * load.num_seqs:  # A longer chunk is partly a read.
                 self.costs.record("guess", load, seconds)
 
     def _find_masks(self, drafts: dict[Sequence, _Growing]) -> None:

@@ -78,6 +78,11 @@ class StepCosts:
     def record_decodes(self, load: Load, seconds: float) -> None:
         self._unit_samples(load).add(self._num_steps, seconds)
 
+    def in_units(self, load: Load, seconds: float) -> float:
+        """It is 0 while the unit is not known."""
+        unit = self._unit_samples(load).typical
+        return seconds / unit if unit else 0
+
     def record(self, work: Work, load: Load, seconds: float, num_rows: int = 0) -> None:
         unit = self._unit_samples(load).typical
         if unit:
