@@ -3,7 +3,8 @@
     python -m benchmarks.drafts [--only PATTERN] [--device cpu] [--large MODEL]
 
 Acceptance is measured on real models only. Each call starts with an empty cache, so its time
-includes the prompt, and a draft model's reading of it. The two sides take turns.
+includes the prompt, and a draft model's reading of it. The two sides take turns: by the call, or
+on a CPU, where they should be about as fast, by the step.
 """
 
 import functools
@@ -12,12 +13,14 @@ import re
 import statistics
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 import typer
 
 from benchmarks.figure import Figure
+from xpu.engine.core import EngineCore
 from xpu.models import Completion, Generator
 
 LARGE, SMALL = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -85,7 +88,12 @@ def _rows(large: str, is_cpu: bool) -> Iterator[Row]:
     yield from _unguessable_rows(drafted, large, SMALL, is_cpu)
 
 
-def _run(model: Generator, task: Task) -> tuple[list[Completion], float]:
+class Outcome(NamedTuple):
+    completions: list[Completion]
+    seconds: float
+
+
+def _run(model: Generator, task: Task) -> Outcome:
     completions, seconds = [], 0.0
     for messages in task.calls:
         model.clear_cache()
@@ -98,17 +106,49 @@ def _run(model: Generator, task: Task) -> tuple[list[Completion], float]:
             ignore_eos=bool(task.temperature),
         )
         seconds += time.perf_counter() - start
-    return completions, seconds
+    return Outcome(completions, seconds)
 
 
-def _measure(row: Row, drafting: Generator, plain: Generator, rounds: int) -> Figure:
+def _run_step_by_step(models: list[Generator], task: Task) -> list[Outcome]:
+    """A shared CPU's speed drifts by more from call to call than the few percent at stake.
+
+    So the calls run at once, and one thread takes their engines' steps in turn. A side's time is
+    that of its steps, which include all the work on drafts.
+    """
+
+    def run(model: Generator) -> Outcome:
+        times = []
+
+        def timed_step(core: EngineCore) -> None:
+            start = time.perf_counter()
+            EngineCore.step(core)
+            times.append(time.perf_counter() - start)
+
+        def take_turns(core: EngineCore) -> None:
+            core.step = lambda: stepper.submit(timed_step, core).result()
+
+        engine = model._parts.engine
+        engine.between_steps(take_turns)
+        completions, _ = _run(model, task)
+        engine.between_steps(lambda core: delattr(core, "step"))
+        return Outcome(completions, sum(times))
+
+    with ThreadPoolExecutor(1) as stepper, ThreadPoolExecutor(len(models)) as callers:
+        return list(callers.map(run, models))
+
+
+def _measure(row: Row, drafting: Generator, plain: Generator, is_cpu: bool) -> Figure:
     """The first round plans the steps, and does not count."""
     ratios = []
-    for index in range(1 + rounds):
+    for index in range(1 + (_ROUNDS if is_cpu else _GPU_ROUNDS)):
         before = drafting.stats()
-        order = (plain, drafting) if index % 2 else (drafting, plain)
-        outcomes = {model: _run(model, row.task) for model in order}
-        (ours, our_seconds), (theirs, their_seconds) = outcomes[drafting], outcomes[plain]
+        order = [plain, drafting] if index % 2 else [drafting, plain]
+        if is_cpu and row.target < 1:
+            outcomes = _run_step_by_step(order, row.task)
+        else:
+            outcomes = [_run(model, row.task) for model in order]
+        ours, our_seconds = outcomes[order.index(drafting)]
+        theirs, their_seconds = outcomes[order.index(plain)]
         assert ours == theirs
         ratios.append(their_seconds / our_seconds)
     after = drafting.stats()
@@ -131,10 +171,9 @@ def figures(only: str, device: str, large: str = LARGE) -> Iterator[Figure]:
         return Generator(model, device=device, draft=draft)
 
     is_cpu = device.startswith("cpu")
-    rounds = _ROUNDS if is_cpu else _GPU_ROUNDS
     for row in _rows(large, is_cpu):
         if re.search(only, f"drafts: {row.title}"):
-            yield _measure(row, drafting(row.model, row.draft), plain(row.model), rounds)
+            yield _measure(row, drafting(row.model, row.draft), plain(row.model), is_cpu)
 
 
 def checking_step() -> Figure:
