@@ -125,7 +125,7 @@ def _run_step_by_step(models: list[Generator], task: Task) -> list[Outcome]:
             times.append(time.perf_counter() - start)
 
         def take_turns(core: EngineCore) -> None:
-            core.step = lambda: stepper.submit(timed_step, core).result()
+            vars(core)["step"] = lambda: stepper.submit(timed_step, core).result()
 
         engine = model._parts.engine
         engine.between_steps(take_turns)
