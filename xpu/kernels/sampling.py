@@ -98,7 +98,7 @@ def _launch(builder: Builder, sample: Sample) -> None:
     }
     operands = {
         **shared,
-        "best_ids": normalizers.argmax,
+        "argmax": normalizers.argmax,
         "last_tokens": sample.last_tokens,
         "extras": sample.extras,
         **workspace,

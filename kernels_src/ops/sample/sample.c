@@ -101,7 +101,7 @@ KERNEL(const SampleShape shape) {
   XPU_GLOBAL uint32_t* results = (XPU_GLOBAL uint32_t*)POINTER(RESULTS);
   const XPU_GLOBAL float* all_logits = (XPU_GLOBAL float*)POINTER(LOGITS);
   const XPU_GLOBAL Normalizer* normalizers = (XPU_GLOBAL Normalizer*)POINTER(NORMALIZERS);
-  const XPU_GLOBAL uint32_t* best_ids = (XPU_GLOBAL uint32_t*)POINTER(BEST_IDS);
+  const XPU_GLOBAL uint32_t* argmaxes = (XPU_GLOBAL uint32_t*)POINTER(ARGMAX);
   const XPU_GLOBAL SamplingRow* all_params = (XPU_GLOBAL SamplingRow*)POINTER(PARAMS);
   const XPU_GLOBAL uint32_t* last_tokens = (XPU_GLOBAL uint32_t*)POINTER(LAST_TOKENS);
   const XPU_GLOBAL uint32_t* extra_words = (XPU_GLOBAL uint32_t*)POINTER(EXTRAS);
@@ -112,7 +112,7 @@ KERNEL(const SampleShape shape) {
   ROLLED for (uint32_t index = xpu_group_id(0); index < shape.rows; index += xpu_num_groups(0)) {
     const XPU_GLOBAL float* logits = all_logits + (uint64_t)index * shape.vocab_size;
     const Normalizer normalizer = normalizers[index];
-    const uint32_t best_id = best_ids[index];
+    const uint32_t argmax = argmaxes[index];
     const Params params = all_params + index;
     const uint32_t last_token = last_tokens[index];
 
@@ -126,7 +126,7 @@ KERNEL(const SampleShape shape) {
         const Extras extras = extras_of(params, extra_words, shape.extras_length, shape.vocab_size);
         adjust_logits(&row, params, extras, last_token, workspace, scratch);
       }
-      if (params->temperature == 0.0f) token = is_adjusted ? greedy_token(&row, scratch) : best_id;
+      if (params->temperature == 0.0f) token = is_adjusted ? greedy_token(&row, scratch) : argmax;
       else token = random_token(&sums, &row, params, last_token);
     }
     group_barrier(); /* The next row uses the same scratch and workspace. */
