@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 
@@ -74,3 +75,14 @@ def test_a_gpus_cache_takes_most_of_what_is_free(folder, cpu, monkeypatch):
     loading.enlarge_cache(model)
     page_bytes = model.cache_bytes // model.stats().total_pages
     assert 9_000_000 - page_bytes < model.cache_bytes <= 9_000_000
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_NOTSENT_LOWAT"), reason="this Python lacks the option")
+@pytest.mark.skipif(sys.platform != "linux", reason="the option is set only on Linux")
+def test_it_limits_unsent_bytes_under_a_python_that_lacks_the_options_name(monkeypatch):
+    from xpu.server import run
+
+    option = socket.TCP_NOTSENT_LOWAT
+    monkeypatch.delattr(socket, "TCP_NOTSENT_LOWAT")
+    with run.listen("127.0.0.1", 0) as listener:
+        assert listener.getsockopt(socket.IPPROTO_TCP, option) == 1 << 16

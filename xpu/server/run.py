@@ -18,6 +18,7 @@ _KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.0002
 # The system would take megabytes for a client that reads nothing, which hides that it has stalled.
 _MAX_UNSENT_BYTES = 1 << 16
+_TCP_NOTSENT_LOWAT = 25  # Linux's number for that option. conda-forge's Python lacks the name.
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -26,7 +27,7 @@ def listen(host: str, port: int) -> socket.socket:
     listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     if sys.platform == "linux":  # Its connections inherit the option.
         with contextlib.suppress(OSError):  # A sandbox's kernel may lack it.
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
+            listener.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
     return listener
 
 
