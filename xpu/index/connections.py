@@ -69,5 +69,5 @@ def _open(path: Path, options: str) -> sqlite3.Connection:
     """With `mode=rw`, SQLite opens a read-only file for reading, and never makes a new one."""
     uri = f"{path.as_uri()}?{options}"
     return sqlite3.connect(
-        uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
