@@ -270,7 +270,7 @@ def test_a_message_carries_many_jobs(local):
 
 def test_what_cannot_be_pickled_fails_alone(local):
     nested = []
-    for _ in range(20_000):
+    for _ in range(500_000):  # From Python 3.14 on, only the stack's size limits the depth.
         nested = [nested]
     front = front_of([Mortal(local)])
 

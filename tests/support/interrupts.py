@@ -13,7 +13,9 @@ def everywhere(call):
     """Interrupts it once for each place. The traceback lives on, as a notebook's last one does."""
     done, count = set(), -1
 
-    def strike(frame, event, _):
+    def strike(frame, event, builtin):
+        if event == "c_return" and builtin.__name__ == "__enter__":
+            return  # Only Python 3.14 looks here, by a fault of its own (CPython's gh-148874).
         if event in ("call", "c_return") and frame.f_code is not everywhere.__code__:
             place = frame.f_code, frame.f_lasti, frame.f_back.f_code, frame.f_back.f_lasti
             if place not in done:
