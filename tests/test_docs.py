@@ -77,6 +77,9 @@ def test_examples_run(page, cpu, tmp_path, monkeypatch):
         needs.module("torch")
     if re.search(r"^(>>> )?from xpu\.models|^xpu (embed|index)", text, re.MULTILINE):
         checkpoints.hub_model(checkpoints.MINILM)
+    for name in checkpoints.RERANKER, checkpoints.SMOLLM2:  # A cache may hold only some models.
+        if any(name in code for _, code in BLOCK.findall(text)):
+            checkpoints.hub_model(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with contextlib.ExitStack() as stack:
