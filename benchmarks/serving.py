@@ -3,6 +3,7 @@
 Rates are output tokens a second, with the prefill included.
 """
 
+import gc
 import itertools
 import random
 import re
@@ -83,7 +84,12 @@ def _samples_of_one_prompt(model: Generator) -> float:
 def _longest_pause(
     model: Generator, meanwhile: Callable[[], object], top_logprobs: int = 0
 ) -> float:
-    """Between two tokens of a stream."""
+    """Between two tokens of a stream.
+
+    The heap is frozen meanwhile, as `xpu serve` freezes it. A full collection of the objects of
+    torch and transformers would stop every thread for most of a second.
+    """
+    gc.freeze()
     stream = model.submit(
         prompts(1, 128)[0], max_tokens=20_000, ignore_eos=True, top_logprobs=top_logprobs
     )
@@ -98,6 +104,7 @@ def _longest_pause(
     meanwhile()
     stream.cancel()
     listener.join()
+    gc.unfreeze()
     check(model, stream.result())
     return 1000 * max(later - earlier for earlier, later in itertools.pairwise(times))
 
