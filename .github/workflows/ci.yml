@@ -21,6 +21,7 @@ jobs:
           - XPU_TEST_THOROUGH=1 ci/drivers intel
           - ci/install
           - ci/minimums
+          - ci/newest
     steps:
       - uses: actions/checkout@v4
         with:
