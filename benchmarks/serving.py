@@ -87,7 +87,7 @@ def _longest_pause(
     """Between two tokens of a stream.
 
     The heap is frozen meanwhile, as `xpu serve` freezes it. A full collection of the objects of
-    torch and transformers would stop every thread for most of a second.
+    torch and transformers would stop every thread for 0.3 s or more.
     """
     gc.freeze()
     stream = model.submit(
